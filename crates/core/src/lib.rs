@@ -1,6 +1,7 @@
 //! Definitions and decisions. Nothing here does I/O or reads a clock: what it needs comes in as arguments.
 
 pub mod attempt;
+pub mod definitions;
 pub mod effect;
 pub mod failure;
 pub mod fit;
@@ -9,6 +10,7 @@ pub mod lifecycle;
 pub mod limits;
 pub mod masking;
 pub mod retry;
+pub mod schedule;
 pub mod script;
 pub mod step;
 pub mod summary;

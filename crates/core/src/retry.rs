@@ -18,19 +18,31 @@ pub struct RetryPolicy {
     pub initial: Duration,
     pub max: Duration,
     pub multiplier: f64,
+    pub on: RetryOn,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum RetryOn {
+    Transient,
+    /// As in Azure. The mode still decides what may run twice.
+    Any,
 }
 
 impl RetryPolicy {
     /// From 1 s, doubling to 120 s, as in Azure.
     pub fn with_retries(retries: u32) -> Self {
-        Self { retries, initial: Duration::from_secs(1), max: Duration::from_secs(120), multiplier: 2.0 }
+        let (initial, max) = (Duration::from_secs(1), Duration::from_secs(120));
+        Self { retries, initial, max, multiplier: 2.0, on: RetryOn::Transient }
     }
 
     /// The wait before the next try, or `None` when the failure is final.
     ///
     /// `jitter`, from 0 to 1, adds up to a quarter, so that targets that failed together don't return together.
     pub fn next_delay(&self, mode: Mode, cause: Cause, effect: Effect, used: u32, jitter: f64) -> Option<Duration> {
-        (used < self.retries && cause.is_transient() && mode.may_repeat(effect)).then(|| {
+        let is_stop = matches!(cause, Cause::Canceled | Cause::Timeout);
+        let is_retried = cause.is_transient() || (self.on == RetryOn::Any && !is_stop);
+        (used < self.retries && is_retried && mode.may_repeat(effect)).then(|| {
             let initial = if cause == Cause::DatabaseUnavailable { self.initial.max(TO_RESUME) } else { self.initial };
             let seconds = initial.as_secs_f64() * self.multiplier.powf(used.into()) * (1.0 + jitter / 4.0);
             Duration::from_secs_f64(seconds.min(self.max.as_secs_f64()))

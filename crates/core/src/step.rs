@@ -21,6 +21,8 @@ pub enum Mode {
     ReadOnly,
     /// As `AsIs`, and its author says that it may run twice.
     Idempotent,
+    /// One transaction, with a receipt in the target that tells a later attempt whether it committed.
+    ExactlyOnce,
 }
 
 impl Mode {

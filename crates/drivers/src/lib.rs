@@ -2,11 +2,13 @@
 //!
 //! A driver knows nothing of jobs, retries or limits.
 
+mod lease;
 mod mssql;
 mod mysql;
 mod net;
 pub mod output;
 pub mod postgres;
+pub mod receipts;
 pub mod rows;
 pub mod sqlite;
 mod task;
@@ -20,6 +22,7 @@ use sqlfleet_core::failure::Failure;
 use sqlfleet_core::target::Address;
 use sqlfleet_core::{AgentId, Engine};
 
+pub use lease::Lease;
 pub use task::{Contact, Report, Task, Work};
 
 /// One login on one server.
@@ -30,6 +33,11 @@ pub trait Driver: Send + Sync {
 
     /// Opens one database through the control session, and says what a run would meet there.
     async fn inspect(&self, database: &str) -> Result<Inspection, Failure>;
+
+    /// Ends the sessions of an agent that has lost its lease, and returns once the server no longer counts them.
+    async fn end_sessions_of(&self, _agent: &AgentId) -> Result<(), Failure> {
+        Ok(())
+    }
 
     /// A seat for one working session. It connects when it is first used.
     fn session(self: Arc<Self>) -> Box<dyn Session>;
@@ -48,6 +56,11 @@ pub trait Session: Send {
         false
     }
 
+    /// The one database that its connection can serve. Given a task for another, it closes that one first.
+    fn bound_to(&self) -> Option<&str> {
+        None
+    }
+
     /// Returns once the server no longer counts the connection.
     async fn close(&mut self) {}
 }
@@ -56,6 +69,8 @@ pub struct Listed {
     pub name: String,
     /// Why a pattern leaves it out. Naming it outright still includes it.
     pub left_out: Option<&'static str>,
+    /// Its Azure SQL elastic pool.
+    pub pool: Option<String>,
 }
 
 pub struct Inspection {

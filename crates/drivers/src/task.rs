@@ -9,7 +9,10 @@ use sqlfleet_core::script::{Bindings, Rendered, Script, Statement, Variables};
 use sqlfleet_core::transcript::Transcript;
 use sqlfleet_core::value::Column;
 use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
 
+use crate::Lease;
+use crate::receipts::Receipts;
 use crate::rows::{RowWriter, Rows, Spool};
 
 /// What all of a step's targets on one engine share.
@@ -19,14 +22,23 @@ pub struct Work {
     pub read_only: bool,
     /// Takes each target's first result set. Without it, rows are only counted.
     pub spool: Option<Arc<Spool>>,
+    /// With these, the script runs exactly once.
+    pub receipts: Option<Receipts>,
 }
 
 pub struct Task {
     pub work: Arc<Work>,
     pub server: Arc<str>,
     pub database: String,
+    /// On PostgreSQL, the schema of that database which is the target.
+    pub schema: Option<String>,
+    /// The same in every attempt on this target, by any agent. It marks the session, and is the key of the receipt.
+    pub id: Uuid,
     /// An agent that lost contact with its session on this database. That session is ended first.
     pub predecessor: Option<AgentId>,
+    /// Whether a connection that is bound to its database is worth keeping for a later task.
+    pub keep_open: bool,
+    pub lease: Lease,
     /// Ends the running statement at the server, and starts no other.
     pub stop: CancellationToken,
 }
@@ -43,6 +55,10 @@ impl Task {
     }
 
     pub(crate) fn check_not_stopped(&self) -> Result<(), Failure> {
+        // A process that wakes from a freeze must not send one more statement before it learns that it was replaced.
+        if self.lease.has_run_out() {
+            self.stop.cancel();
+        }
         if self.stop.is_cancelled() { Err(Failure::stopped()) } else { Ok(()) }
     }
 }

@@ -1,6 +1,70 @@
 -- Written once for SQLite and PostgreSQL. Times are microseconds since 1970, in UTC.
 -- {clustered} stores a table in the order of its key, where the engine can. {bytewise} sorts text by its bytes.
 
+-- Each value is JSON.
+create table settings (
+    name text primary key,
+    value text not null
+) {clustered};
+
+-- One row. Every key comes from `last_key`, so none is used again after a purge.
+create table counters (
+    last_key bigint not null,
+    -- Rises with each change to the definitions.
+    revision bigint not null
+);
+
+insert into counters values (0, 0);
+
+-- Credentials, servers and target groups. `kind` is the section of the fleet file, and `body` is JSON.
+create table definitions (
+    kind text not null,
+    name text not null,
+    id text not null,
+    body text not null,
+    primary key (kind, name)
+);
+
+create table jobs (
+    job_key bigint primary key,
+    id text not null,
+    name text not null,
+    folded_name text {bytewise} not null unique,
+    description text not null,
+    enabled bigint not null,
+    version bigint not null,
+    schedule text,
+    -- When the schedule was saved. Intervals count from here if it has no start.
+    schedule_time bigint,
+    -- The first slot that has not fired. It stands still while the job is disabled.
+    next_slot bigint,
+    -- No slot up to this time fires again, whatever the clock or the schedule says later.
+    fired_until bigint
+) {clustered};
+
+create index jobs_by_next_slot on jobs (next_slot) where enabled = 1 and next_slot is not null;
+
+-- The steps of every version.
+create table job_steps (
+    job_key bigint not null,
+    version bigint not null,
+    step_id bigint not null,
+    name text not null,
+    mode text not null,
+    -- The start of the script, for lists.
+    preview text not null,
+    definition text not null,
+    script_key bigint not null,
+    primary key (job_key, version, step_id)
+);
+
+-- Apart, because a script can be 64 MiB. One belongs to a job, whose versions share it, or to one ad hoc execution.
+create table scripts (
+    script_key bigint primary key,
+    sealed text,
+    script text not null
+);
+
 create table agents (
     id text primary key,
     lease_until bigint not null

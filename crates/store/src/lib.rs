@@ -10,6 +10,8 @@ mod history;
 mod leases;
 mod migrations;
 mod planning;
+mod registry;
+mod settings;
 mod sql;
 mod targets;
 
@@ -34,6 +36,9 @@ pub struct ExecutionKey(i64);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct StepKey(i64);
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct JobKey(i64);
+
 /// One server, with one login, in one step's plan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ServerKey(i64);
@@ -43,6 +48,17 @@ impl ServerKey {
     pub fn of_output(step: StepKey, writer: usize) -> Self {
         Self(-(step.0 << 8 | writer as i64))
     }
+}
+
+/// What one process wakes the others for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Topic {
+    /// There is something new to run or to stop, or a definition or a setting has changed.
+    Work,
+    /// Sessions at some server are free, or idle ones are needed.
+    Room,
+    /// An execution has ended.
+    Ended,
 }
 
 pub enum Location {
@@ -83,7 +99,8 @@ impl Store {
     fn transact<T>(&self, writes: bool, operation: impl FnOnce(&mut Transaction<'_>) -> Result<T>) -> Result<T> {
         let mut dialect = self.dialect.lock().unwrap_or_else(PoisonError::into_inner);
         let result = dialect.begin(writes).and_then(|now| {
-            let value = operation(&mut Transaction { dialect: dialect.as_mut(), now })?;
+            let now = now + jiff::SignedDuration::from_micros(sqlfleet_hooks::clock_offset());
+            let value = operation(&mut Transaction { dialect: dialect.as_mut(), now, rung: Vec::new() })?;
             dialect.batch("commit").map(|()| value)
         });
         if result.is_err() {

@@ -21,6 +21,9 @@ pub struct Endpoint {
     pub host: String,
     pub port: u16,
     pub user: String,
+    /// The saved credential that has the user's password.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub credential: Option<String>,
     pub ssl_mode: SslMode,
     /// The absolute path of the certificates to trust instead of the system's.
     pub ssl_root_cert: Option<String>,

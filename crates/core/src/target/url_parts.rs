@@ -25,6 +25,7 @@ pub(super) fn endpoint(
         },
         port: url.port().unwrap_or(default_port),
         user: if url.username().is_empty() { default_user.clone() } else { decode(url.username())? },
+        credential: None,
         ssl_mode: SslMode::VerifyFull,
         ssl_root_cert: None,
         session_pooling: false,

@@ -97,7 +97,7 @@ impl Driver for Server {
                 () => (state != "ONLINE").then_some("not online"),
             };
             if wanted_pool.as_ref().is_none_or(|wanted| *wanted == pool.to_lowercase()) {
-                listing.push(Listed { name, left_out });
+                listing.push(Listed { name, left_out, pool: Some(pool).filter(|pool| !pool.is_empty()) });
             }
         }
         Ok(listing)

@@ -108,6 +108,7 @@ impl Driver for Server {
         let describe = |name: String| Listed {
             left_out: SYSTEM_DATABASES.contains(&name.as_str()).then_some("system database"),
             name,
+            pool: None,
         };
         Ok(rows?.into_iter().flatten().map(describe).collect())
     }

@@ -138,7 +138,7 @@ impl Driver for Server {
         let describe = |row: Vec<String>| {
             let [name, is_template] = <[String; 2]>::try_from(row).ok()?;
             let system = SYSTEM_DATABASES.contains(&name.as_str()).then_some("system database");
-            Some(Listed { name, left_out: (is_template == "t").then_some("template").or(system) })
+            Some(Listed { name, left_out: (is_template == "t").then_some("template").or(system), pool: None })
         };
         answer?.0.into_iter().map(describe).collect::<Option<_>>().ok_or_else(errors::unexpected_message)
     }

@@ -69,7 +69,7 @@ pub(super) fn list(folder: &Path) -> Result<Vec<Listed>, Failure> {
             true if SIDE_FILES.iter().any(|suffix| name.ends_with(suffix)) => Some("SQLite side file"),
             true => None,
         };
-        Ok(Listed { name, left_out })
+        Ok(Listed { name, left_out, pool: None })
     };
     fs::read_dir(folder).and_then(|entries| entries.map(describe).collect()).map_err(|error| unreadable(folder, &error))
 }

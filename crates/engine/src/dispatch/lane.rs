@@ -173,6 +173,10 @@ impl Lane {
             work: self.work.clone(),
             server: self.name.clone(),
             database: claim.database.clone(),
+            schema: None,
+            id: uuid::Uuid::new_v5(&self.run.id, format!("1\0{}\0{}", self.name, claim.database).as_bytes()),
+            keep_open: false,
+            lease: Default::default(),
             predecessor: claim.progress.predecessor.clone(),
             stop: self.run.stop.child_token(),
         };

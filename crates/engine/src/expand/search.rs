@@ -123,7 +123,7 @@ impl Found {
         let address = &self.servers[server];
         let matches = if matches!(address, Address::Folder(_)) { Pattern::matches_file } else { Pattern::matches };
         let first = self.candidates.len();
-        for Listed { name, left_out } in listing.iter().filter(|listed| matches(pattern, &listed.name)) {
+        for Listed { name, left_out, .. } in listing.iter().filter(|listed| matches(pattern, &listed.name)) {
             let id = fleet.identify(address, name);
             let left_out = left_out.or((fleet.job_database.as_ref() == Some(&id)).then_some("the job database"));
             self.candidates.push(Candidate { server, name: name.clone(), id, left_out });

@@ -43,8 +43,14 @@ impl StepRun {
         variables.set("step_name", Literal::Text(execution.steps[0].name.clone()));
         let read_only = step.mode == Mode::ReadOnly;
         let spool = read_only.then(Arc::default);
+        let receipts = (step.mode == Mode::ExactlyOnce).then(|| sqlfleet_drivers::receipts::Receipts {
+            job_database: Uuid::nil(),
+            execution: execution.id,
+            create_time: execution.create_time.as_second(),
+            forget_before: execution.create_time.as_second() - 45 * 86400,
+        });
         let work = |(engine, script)| {
-            (engine, Arc::new(Work { script, variables: variables.clone(), read_only, spool: spool.clone() }))
+            (engine, Arc::new(Work { script, variables: variables.clone(), read_only, spool: spool.clone(), receipts }))
         };
         Self {
             id: execution.id,

@@ -7,7 +7,7 @@ mod values;
 use jiff::Timestamp;
 use sqlfleet_core::AgentId;
 
-use crate::{Result, StoreError};
+use crate::{Result, StoreError, Topic};
 pub use values::{Cell, FromCell, Json, Param, Row, ToParam};
 
 macro_rules! row {
@@ -56,6 +56,7 @@ pub trait Dialect: Send {
 pub struct Transaction<'a> {
     pub dialect: &'a mut dyn Dialect,
     pub now: Timestamp,
+    pub rung: Vec<Topic>,
 }
 
 impl Transaction<'_> {
@@ -72,6 +73,18 @@ impl Transaction<'_> {
         let mut rows = Vec::new();
         self.dialect.for_each(sql, params, &mut |mut row| read(&mut row).map(|value| rows.push(value)))?;
         Ok(rows)
+    }
+
+    /// Reserves `count` keys, and returns the first.
+    pub fn new_keys(&mut self, count: usize) -> Result<i64> {
+        self.one("update counters set last_key = last_key + $1 returning last_key - $1 + 1", params![count])
+    }
+
+    /// Wakes the processes that listen for this, once the transaction has committed.
+    pub fn ring(&mut self, topic: Topic) {
+        if !self.rung.contains(&topic) {
+            self.rung.push(topic);
+        }
     }
 
     /// The first value of the first row, if there is one.

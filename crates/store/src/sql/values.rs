@@ -13,7 +13,7 @@ use sqlfleet_core::step::Mode;
 use sqlfleet_core::transcript::Transcript;
 use uuid::Uuid;
 
-use crate::{ExecutionKey, Result, ServerKey, StepKey, StoreError};
+use crate::{ExecutionKey, JobKey, Result, ServerKey, StepKey, StoreError};
 
 /// NULL has a type too, since PostgreSQL wants one.
 pub enum Param<'a> {
@@ -83,6 +83,7 @@ integers! {
     Timestamp: Timestamp::as_microsecond, |value| Timestamp::from_microsecond(value).ok();
     Duration: |value| value.as_micros() as i64, |value| value.try_into().ok().map(Duration::from_micros);
     ExecutionKey: |key| key.0, |value| Some(Self(value));
+    JobKey: |key| key.0, |value| Some(Self(value));
     StepKey: |key| key.0, |value| Some(Self(value));
     ServerKey: |key| key.0, |value| Some(Self(value));
 }

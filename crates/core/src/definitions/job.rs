@@ -1,0 +1,63 @@
+//! Saved jobs and their steps.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::retry::RetryPolicy;
+use crate::schedule::Schedule;
+use crate::step::Mode;
+use crate::table_name::TableName;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Job {
+    pub description: String,
+    /// It gates only the schedule.
+    pub enabled: bool,
+    pub schedule: Option<Schedule>,
+    /// A change to these makes a new version.
+    pub steps: Vec<(JobStep, StoredScript)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct JobStep {
+    pub name: String,
+    pub target_groups: Vec<String>,
+    /// Takes the place of each server's own.
+    pub credential: Option<String>,
+    pub mode: Mode,
+    pub allow_use: bool,
+    /// By their names in lower case.
+    pub variables: BTreeMap<String, String>,
+    pub timeout: Duration,
+    pub retry: RetryPolicy,
+    /// The most targets at once in each pool, or on each server for the databases in no pool.
+    pub max_parallelism: Option<u32>,
+    pub output: Option<JobOutput>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JobOutput {
+    pub server: String,
+    pub database: String,
+    pub table: TableName,
+    pub credential: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StoredScript {
+    /// With its passwords masked.
+    pub text: String,
+    /// The whole script, encrypted, if it holds a password.
+    pub sealed: Option<String>,
+}
+
+impl StoredScript {
+    /// Its first words, for lists.
+    pub fn preview(&self) -> String {
+        const CHARACTERS: usize = 60;
+        let words = self.text.split_whitespace().flat_map(|word| word.chars().chain([' ']));
+        words.take(CHARACTERS).collect::<String>().trim_end().to_owned()
+    }
+}

@@ -1,0 +1,28 @@
+//! Reads the saved credentials, servers and target groups.
+
+use std::collections::BTreeMap;
+
+use serde::de::DeserializeOwned;
+use sqlfleet_core::definitions::Registry;
+
+use crate::sql::{Transaction, params};
+use crate::{Result, Store};
+
+impl Store {
+    pub fn registry(&self) -> Result<Registry> {
+        self.read(registry)
+    }
+}
+
+pub(crate) fn registry(tx: &mut Transaction<'_>) -> Result<Registry> {
+    Ok(Registry {
+        credentials: section(tx, "credentials")?,
+        servers: section(tx, "servers")?,
+        target_groups: section(tx, "target_groups")?,
+    })
+}
+
+fn section<T: DeserializeOwned>(tx: &mut Transaction<'_>, kind: &str) -> Result<BTreeMap<String, T>> {
+    let sql = "select name, body from definitions where kind = $1";
+    Ok(tx.all(sql, params![kind], |row| Ok((row.get()?, row.json()?)))?.into_iter().collect())
+}
