@@ -13,7 +13,7 @@ use crate::run::StartingPoint;
 use crate::{Fleet, JobDatabase, OpenError, Plan, Program, Run, Summary};
 
 pub struct Service {
-    store: Arc<Store>,
+    pub(crate) store: Arc<Store>,
     fleet: Arc<Fleet>,
 }
 

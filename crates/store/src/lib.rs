@@ -7,6 +7,7 @@ mod closing;
 mod error;
 mod exchange;
 mod history;
+mod key_check;
 mod leases;
 mod migrations;
 mod planning;

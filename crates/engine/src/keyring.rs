@@ -1,0 +1,135 @@
+//! Encrypts stored secrets with a key that is kept outside the job database.
+//!
+//! A sealed secret is `<the key's check value>:<nonce and ciphertext>`, both in Base64. So a wrong key is told apart
+//! from damage.
+
+mod source;
+
+use std::sync::{Arc, OnceLock};
+
+use base64::Engine as _;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use chacha20poly1305::aead::{Aead, Generate, KeyInit};
+use chacha20poly1305::{Key, XChaCha20Poly1305, XNonce};
+use secrecy::SecretString;
+use sqlfleet_store::{Store, StoreError};
+
+use crate::Service;
+use source::Source;
+
+const MEND: &str = "put the key that encrypted them in SQLFLEET_KEY, or name its file in SQLFLEET_KEY_FILE. If it is \
+                    lost, put a new one there (`openssl rand -base64 32`) and apply a fleet file that gives every \
+                    stored secret again";
+
+#[derive(Debug, thiserror::Error)]
+pub enum KeyError {
+    #[error("the job database holds encrypted secrets, but the key file {0} does not exist; {MEND}")]
+    Lost(String),
+    #[error("the stored secrets were encrypted with another key than the one in {0}; {MEND}")]
+    Different(String),
+    #[error("{0} holds no key; a key is 32 random bytes in Base64, as `openssl rand -base64 32` prints them")]
+    Malformed(String),
+    #[error("other users have access to the key file {0}; run `chmod 600` on it")]
+    Exposed(String),
+    #[error("the key file {0} can't be read or made: {1}")]
+    File(String, std::io::Error),
+    #[error("you have no data folder for the key; set SQLFLEET_KEY or SQLFLEET_KEY_FILE")]
+    NoFolder,
+    #[error("a stored secret is damaged; apply a fleet file that gives it again")]
+    Damaged,
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+/// Reads the key when it is first needed, and then keeps it.
+pub struct Keyring {
+    store: Arc<Store>,
+    cipher: OnceLock<Cipher>,
+}
+
+impl Service {
+    pub fn keyring(&self) -> Keyring {
+        Keyring { store: self.store.clone(), cipher: OnceLock::new() }
+    }
+
+    /// Whether this process could open the stored secrets, if there are any.
+    pub fn check_key(&self) -> Result<(), KeyError> {
+        self.store.key_check()?.map_or(Ok(()), |check| self.keyring().matching(&check).map(drop))
+    }
+}
+
+impl Keyring {
+    pub fn open(&self, sealed: &str) -> Result<SecretString, KeyError> {
+        let (check, encoded) = sealed.split_once(':').ok_or(KeyError::Damaged)?;
+        self.matching(check)?.open(encoded).ok_or(KeyError::Damaged)
+    }
+
+    /// Makes the key if there is none, unless a stored secret shows that there was one.
+    pub fn seal(&self, secret: &str) -> Result<String, KeyError> {
+        let cipher = self.cipher(|source| match self.store.key_check()? {
+            Some(_) => Err(KeyError::Lost(source.to_string())),
+            None => source.create(),
+        })?;
+        Ok(cipher.seal(secret))
+    }
+
+    fn matching(&self, check: &str) -> Result<&Cipher, KeyError> {
+        let cipher = self.cipher(|source| Err(KeyError::Lost(source.to_string())))?;
+        if cipher.check == check { Ok(cipher) } else { Err(KeyError::Different(cipher.source.clone())) }
+    }
+
+    fn cipher(&self, if_missing: impl FnOnce(&Source) -> Result<Key, KeyError>) -> Result<&Cipher, KeyError> {
+        if let Some(cipher) = self.cipher.get() {
+            return Ok(cipher);
+        }
+        let source = Source::find()?;
+        let key = source.read()?.map_or_else(|| if_missing(&source), Ok)?;
+        Ok(self.cipher.get_or_init(|| Cipher::new(&key, source.to_string())))
+    }
+}
+
+struct Cipher {
+    aead: XChaCha20Poly1305,
+    /// Tells keys apart, and says nothing of them.
+    check: String,
+    source: String,
+}
+
+impl Cipher {
+    fn new(key: &Key, source: String) -> Self {
+        let aead = XChaCha20Poly1305::new(key);
+        let tag = aead.encrypt(&XNonce::default(), [].as_slice()).expect("nothing is not too long");
+        Self { aead, check: BASE64.encode(&tag[..9]), source }
+    }
+
+    fn seal(&self, secret: &str) -> String {
+        let nonce = XNonce::generate();
+        let ciphertext = self.aead.encrypt(&nonce, secret.as_bytes()).expect("a secret is far below 256 GiB");
+        format!("{}:{}", self.check, BASE64.encode([nonce.as_slice(), &ciphertext].concat()))
+    }
+
+    fn open(&self, encoded: &str) -> Option<SecretString> {
+        let bytes = BASE64.decode(encoded).ok()?;
+        let (nonce, ciphertext) = bytes.split_at_checked(size_of::<XNonce>())?;
+        let secret = self.aead.decrypt(&XNonce::try_from(nonce).ok()?, ciphertext).ok()?;
+        String::from_utf8(secret).ok().map(SecretString::from)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use secrecy::ExposeSecret;
+
+    use super::*;
+
+    #[test]
+    fn only_its_own_key_opens_a_secret() {
+        let [ours, other] = [(); 2].map(|()| Cipher::new(&Key::generate(), String::new()));
+        let sealed = ours.seal("a@b:c 東京");
+        let (check, encoded) = sealed.split_once(':').unwrap();
+        assert_eq!(ours.open(encoded).unwrap().expose_secret(), "a@b:c 東京");
+        assert!(check == ours.check && check != other.check);
+        assert!(other.open(encoded).is_none() && ours.open(&encoded[4..]).is_none());
+        assert_ne!(ours.seal("a@b:c 東京"), sealed);
+    }
+}
