@@ -5,15 +5,16 @@ use proptest::test_runner::RngSeed;
 use sqlfleet_core::Engine;
 use sqlfleet_core::script::{Bindings, Extra, Kind, Problem, Rules, Script, ScriptError, Variables};
 
-const READ_ONLY: Rules = Rules { read_only: true, allow_use: false };
+const READ_ONLY: Rules = Rules { read_only: true, allow_use: false, exactly_once: false };
 
 fn compile(text: &str, rules: Rules) -> Result<Script, ScriptError> {
     Script::compile(text.into(), Engine::Mysql, rules, &Variables::new([("v", "")]).unwrap())
 }
 
 fn rendered(text: &str, value: &str) -> Vec<(u32, String)> {
-    let script = compile(text, Rules { allow_use: true, read_only: false }).unwrap();
-    let bindings = Bindings { variables: &Variables::new([("v", value)]).unwrap(), server: "s", database: "d" };
+    let script = compile(text, Rules { allow_use: true, ..Rules::default() }).unwrap();
+    let bindings =
+        Bindings { variables: &Variables::new([("v", value)]).unwrap(), server: "s", database: "d", schema: None };
     script.statements().iter().map(|s| (s.line, script.render(s, bindings).sql.into_owned())).collect()
 }
 

@@ -11,12 +11,17 @@ fn variables(value: &str) -> Variables {
 }
 
 fn compile(engine: Engine, mode: Mode, text: &str) -> Result<Script, ScriptError> {
-    Script::compile(text.into(), engine, Rules { read_only: mode == Mode::ReadOnly, allow_use: false }, &variables(""))
+    Script::compile(
+        text.into(),
+        engine,
+        Rules { read_only: mode == Mode::ReadOnly, allow_use: false, exactly_once: mode == Mode::ExactlyOnce },
+        &variables(""),
+    )
 }
 
 fn rendered(engine: Engine, text: &str, value: &str) -> Vec<(u32, String)> {
     let script = compile(engine, Mode::AsIs, text).unwrap();
-    let bindings = Bindings { variables: &variables(value), server: "s", database: "o'x" };
+    let bindings = Bindings { variables: &variables(value), server: "s", database: "o'x", schema: None };
     script.statements().iter().map(|s| (s.line, script.render(s, bindings).sql.into_owned())).collect()
 }
 
@@ -120,8 +125,10 @@ fn a_variable_that_cannot_expand_is_refused_by_line() {
 #[test]
 fn line_breaks_in_a_value_do_not_move_an_error() {
     let script = compile(Sqlite, Mode::AsIs, "\nselect $(v),\nwrong").unwrap();
-    let sql =
-        script.render(&script.statements()[0], Bindings { variables: &variables("\n\n"), server: "", database: "" });
+    let sql = script.render(
+        &script.statements()[0],
+        Bindings { variables: &variables("\n\n"), server: "", database: "", schema: None },
+    );
     assert_eq!(sql.line_at(sql.sql.find("wrong").unwrap()), 3);
 }
 

@@ -26,7 +26,7 @@ fn batch(statement: &Statement) -> Batch {
 /// Each batch's line, text and count.
 fn rendered(text: &str, value: &str) -> Vec<(u32, String, u32)> {
     let (script, variables) = (compile(text), variables(value));
-    let bindings = Bindings { variables: &variables, server: "s", database: "d" };
+    let bindings = Bindings { variables: &variables, server: "s", database: "d", schema: None };
     script.statements().iter().map(|s| (s.line, script.render(s, bindings).sql.into_owned(), batch(s).times)).collect()
 }
 

@@ -3,6 +3,7 @@
 //! A driver knows nothing of jobs, retries or limits.
 
 mod lease;
+mod mark;
 mod mssql;
 mod mysql;
 mod net;
@@ -11,6 +12,7 @@ pub mod postgres;
 pub mod receipts;
 pub mod rows;
 pub mod sqlite;
+mod stop;
 mod task;
 pub mod tls;
 
@@ -43,7 +45,7 @@ pub trait Driver: Send + Sync {
     fn session(self: Arc<Self>) -> Box<dyn Session>;
 
     /// A session that writes collected rows to one database.
-    async fn output(&self, database: &str) -> Result<Box<dyn output::Output>, Failure>;
+    async fn output(self: Arc<Self>, database: &str) -> Result<Box<dyn output::Output>, Failure>;
 }
 
 #[async_trait]

@@ -20,6 +20,8 @@ pub struct Work {
     pub script: Script,
     pub variables: Variables,
     pub read_only: bool,
+    /// Whether a target whose effect is unknown runs again. A kept session then needn't prove first that it lives.
+    pub repeatable: bool,
     /// Takes each target's first result set. Without it, rows are only counted.
     pub spool: Option<Arc<Spool>>,
     /// With these, the script runs exactly once.
@@ -34,7 +36,7 @@ pub struct Task {
     pub schema: Option<String>,
     /// The same in every attempt on this target, by any agent. It marks the session, and is the key of the receipt.
     pub id: Uuid,
-    /// An agent that lost contact with its session on this database. That session is ended first.
+    /// An agent that lost contact with its session on this target. Every session with this `id` is then ended first.
     pub predecessor: Option<AgentId>,
     /// Whether a connection that is bound to its database is worth keeping for a later task.
     pub keep_open: bool,
@@ -45,8 +47,9 @@ pub struct Task {
 
 impl Task {
     pub(crate) fn render(&self, statement: &Statement) -> Rendered<'_> {
-        let bindings = Bindings { variables: &self.work.variables, server: &self.server, database: &self.database };
-        self.work.script.render(statement, bindings)
+        let Self { work, server, database, schema, .. } = self;
+        work.script
+            .render(statement, Bindings { variables: &work.variables, server, database, schema: schema.as_deref() })
     }
 
     /// Drops `work` when the task is stopped, which ends nothing at the server.

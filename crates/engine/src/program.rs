@@ -28,7 +28,11 @@ impl Program {
     ) -> Result<Self, ScriptError> {
         let given = step.variables.iter().filter_map(|(name, value)| Some((name.as_str(), value.as_deref()?)));
         let variables = Variables::new(given)?;
-        let rules = Rules { read_only: step.mode == Mode::ReadOnly, allow_use: step.allow_use };
+        let rules = Rules {
+            read_only: step.mode == Mode::ReadOnly,
+            allow_use: step.allow_use,
+            exactly_once: step.mode == Mode::ExactlyOnce,
+        };
         let mut scripts = BTreeMap::new();
         for engine in engines {
             if let std::collections::btree_map::Entry::Vacant(entry) = scripts.entry(engine) {

@@ -32,6 +32,8 @@ pub struct Rules {
     pub read_only: bool,
     /// Whether a top-level `USE` may send statements to another database than the target.
     pub allow_use: bool,
+    /// The script must fit in one transaction, which the driver opens and commits.
+    pub exactly_once: bool,
 }
 
 /// What a statement can do to its target.
@@ -61,7 +63,7 @@ pub enum Extra {
         index: String,
         table: String,
     },
-    /// It may set the session's character set or role, which the driver then can't take for granted.
+    /// It may change what the driver has set up: on MySQL the character set or role, on PostgreSQL the search path.
     ChangesSession,
     Batch(Batch),
 }

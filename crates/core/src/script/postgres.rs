@@ -81,6 +81,8 @@ fn finish(builder: &mut Builder<'_>, lexer: &mut Lexer<'_>) -> Result<(), Script
     }
     let extra = if is_copy && builder.find(&["from", "stdin"]).is_some() {
         Some(copy_data(builder, lexer)?)
+    } else if resets_search_path(builder) {
+        Some(Extra::ChangesSession)
     } else {
         index_to_check(builder)
     };
@@ -103,6 +105,14 @@ fn kind(builder: &Builder<'_>) -> Kind {
         "reindex" if mentions("concurrently") => Kind::Staged,
         _ => Kind::Work,
     }
+}
+
+fn resets_search_path(builder: &Builder<'_>) -> bool {
+    let resets = [["reset", "all"], ["reset", "search_path"], ["discard", "all"]];
+    let sets_default = builder.starts_with(&["set"])
+        && builder.find(&["search_path"]).is_some()
+        && builder.head.last().is_some_and(|value| value.is("default"));
+    sets_default || resets.iter().any(|words| builder.starts_with(words))
 }
 
 fn undoes_read_only(builder: &Builder<'_>, kind: Kind) -> bool {

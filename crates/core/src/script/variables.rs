@@ -22,6 +22,8 @@ const BUILT_IN: [&str; 8] = [
     "target_group_name",
 ];
 
+const SCHEMA: &str = "target_schema_name";
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Literal {
     Null,
@@ -45,7 +47,7 @@ pub struct Variables(HashMap<String, Literal>);
 impl Variables {
     /// The user's variables. The built-in ones are NULL until they are set.
     pub fn new<'a>(given: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<Self, ScriptError> {
-        let reserved = || BUILT_IN.into_iter().chain(TARGET_COLUMNS);
+        let reserved = || BUILT_IN.into_iter().chain(TARGET_COLUMNS).chain([SCHEMA]);
         let mut variables = Self(reserved().map(|name| (name.to_owned(), Literal::Null)).collect());
         for (name, value) in given {
             if variable_name(&format!("$({name})")) != Some(name) {
@@ -74,6 +76,7 @@ pub struct Bindings<'a> {
     pub variables: &'a Variables,
     pub server: &'a str,
     pub database: &'a str,
+    pub schema: Option<&'a str>,
 }
 
 impl Bindings<'_> {
@@ -81,6 +84,7 @@ impl Bindings<'_> {
         let name = name.to_ascii_lowercase();
         match TARGET_COLUMNS.iter().position(|column| *column == name) {
             Some(index) => Literal::Text([self.server, self.database][index].to_owned()),
+            None if name == SCHEMA => self.schema.map_or(Literal::Null, |schema| Literal::Text(schema.to_owned())),
             None => self.variables.0.get(&name).cloned().unwrap_or(Literal::Null),
         }
     }

@@ -124,8 +124,8 @@ impl Driver for Server {
         Box::new(seat::Seat::new(self))
     }
 
-    async fn output(&self, database: &str) -> Result<Box<dyn Output>, Failure> {
-        Ok(Box::new(output::Writer::new(login::log_in(self, database).await?).await?))
+    async fn output(self: Arc<Self>, database: &str) -> Result<Box<dyn Output>, Failure> {
+        Ok(Box::new(output::Writer::new(login::log_in(&self, database).await?).await?))
     }
 }
 

@@ -144,7 +144,7 @@ impl Driver for Server {
         Box::new(seat::Seat::new(self))
     }
 
-    async fn output(&self, database: &str) -> Result<Box<dyn Output>, Failure> {
+    async fn output(self: Arc<Self>, database: &str) -> Result<Box<dyn Output>, Failure> {
         let connection = self.connect(None).await?;
         Ok(Box::new(within_connect_timeout(output::Writer::new(connection, database)).await?))
     }

@@ -1,12 +1,12 @@
 //! A session that has logged in, and what the server has said about its state.
 
 use std::net::SocketAddr;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fallible_iterator::FallibleIterator;
 use postgres_protocol::message::backend::Message;
 use postgres_protocol::message::frontend;
-use sqlfleet_core::failure::Failure;
+use sqlfleet_core::failure::{Cause, Failure};
 
 use super::errors::ServerError;
 use super::wire::Wire;
@@ -35,8 +35,16 @@ pub struct Connection {
     pub speaks_utf8: bool,
     /// How many rows the last `COPY` stored.
     pub copied: u64,
+    pub opened: Instant,
+    pub was_marked_at_login: bool,
+    /// The server watches for this client's death because of a `SET`, which a reset undoes.
+    pub watches_by_setting: bool,
     /// How many queries the server has yet to finish.
     unanswered: usize,
+    /// How many of the last queries are those of a reset.
+    resetting: usize,
+    /// Whether those begin with a rollback.
+    rolls_back: bool,
 }
 
 impl Connection {
@@ -50,7 +58,12 @@ impl Connection {
             standard_strings: true,
             speaks_utf8: true,
             copied: 0,
+            opened: Instant::now(),
+            was_marked_at_login: false,
+            watches_by_setting: false,
             unanswered: 0,
+            resetting: 0,
+            rolls_back: false,
         }
     }
 
@@ -58,6 +71,47 @@ impl Connection {
     pub fn send(&mut self, sql: &str) -> Result<(), Failure> {
         self.unanswered += 1;
         frontend::query(sql, &mut self.wire.outbox).map_err(lost)
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.unanswered > self.resetting
+    }
+
+    /// Passes over the answers to all but the last query, which nothing depends on.
+    pub async fn catch_up(&mut self) -> Result<(), Failure> {
+        while self.unanswered > self.resetting + 1 {
+            match self.answer().await {
+                Err(failure) if failure.cause == Cause::ConnectionLost => return Err(failure),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Queues a reset. Behind a script's last statement, it costs the server no waking of its own.
+    pub fn send_reset(&mut self) -> Result<(), Failure> {
+        self.rolls_back = self.in_transaction;
+        if self.rolls_back {
+            self.send("rollback")?;
+        }
+        self.resetting += 1 + usize::from(self.rolls_back);
+        self.send("discard all")
+    }
+
+    /// Sees to it that a reset is on its way, so that an idle session holds nothing. It doesn't wait for the answer.
+    pub async fn reset(&mut self) -> Result<(), Failure> {
+        if self.resetting == 0 || (self.in_transaction && !self.rolls_back) {
+            self.send_reset()?;
+        }
+        self.wire.flush().await.map_err(lost)
+    }
+
+    /// Fails unless the reset worked, and the server has said nothing since.
+    pub async fn await_reset(&mut self) -> Result<(), Failure> {
+        self.resetting = 0;
+        self.catch_up().await?;
+        self.answer().await?;
+        if self.wire.is_quiet() { Ok(()) } else { Err(Failure::new(Cause::ConnectionLost, "the session has ended")) }
     }
 
     pub async fn next(&mut self) -> Result<Message, Failure> {
@@ -113,6 +167,7 @@ impl Connection {
     /// Runs SQL of our own, whose answer is small. NULL comes back as empty text.
     pub async fn query(&mut self, sql: &str) -> Result<Vec<Vec<String>>, Failure> {
         self.send(sql)?;
+        self.catch_up().await?;
         self.answer().await
     }
 
@@ -137,14 +192,14 @@ impl Connection {
     /// Rolls back what is open. The server closes the socket only when its process has gone, so waiting for that
     /// keeps the next session from exceeding the limit.
     pub async fn close(self) {
-        if self.unanswered == 0 {
+        if !self.is_busy() {
             self.abandon().await;
         }
     }
 
     /// The same in the middle of a `COPY`, where the server reads on and so soon comes to the goodbye.
     pub async fn abandon(mut self) {
-        if self.unanswered > 0 {
+        if self.is_busy() {
             // It can fail only on a NUL in the text.
             let _ = frontend::copy_fail("sqlfleet gave up on these rows", &mut self.wire.outbox);
         }

@@ -30,9 +30,9 @@ pub struct Transport {
     binding: Option<Vec<u8>>,
 }
 
-pub async fn log_in(server: &Server, database: &str, setting: Option<(&str, &str)>) -> Result<Connection, Failure> {
+pub async fn log_in(server: &Server, database: &str, settings: &[(&str, &str)]) -> Result<Connection, Failure> {
     let mode = server.endpoint.ssl_mode;
-    let attempt = async |transport| start(server, transport, database, setting).await;
+    let attempt = async |transport| start(server, transport, database, settings).await;
     let (result, was_encrypted) = match open(server, None, mode >= SslMode::Prefer).await {
         Ok(transport) => {
             let encrypted = transport.key.encrypted;
@@ -82,11 +82,12 @@ async fn start(
     server: &Server,
     Transport { mut wire, key, binding }: Transport,
     database: &str,
-    setting: Option<(&str, &str)>,
+    settings: &[(&str, &str)],
 ) -> Result<Connection, Failure> {
-    let (user, name) = (server.endpoint.user.as_str(), server.access.agent.session_name());
-    let parameters = [("user", user), ("database", database), ("application_name", &name), ("client_encoding", "UTF8")];
-    frontend::startup_message(parameters.into_iter().chain(setting), &mut wire.outbox).map_err(unreachable)?;
+    let user = server.endpoint.user.as_str();
+    let parameters = [("user", user), ("database", database), ("client_encoding", "UTF8")];
+    frontend::startup_message(parameters.into_iter().chain(settings.iter().copied()), &mut wire.outbox)
+        .map_err(unreachable)?;
     if !matches!(wire.peek().await.map_err(unreachable)?, b'R' | b'E') {
         return Err(not_postgres());
     }

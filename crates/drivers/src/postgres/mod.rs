@@ -12,6 +12,8 @@ mod output;
 mod passwords;
 mod run;
 mod scram;
+mod seat;
+mod setup;
 mod stop;
 mod values;
 mod wire;
@@ -19,13 +21,15 @@ mod wire;
 use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
+use sqlfleet_core::AgentId;
 use sqlfleet_core::failure::{Cause, Failure};
 use sqlfleet_core::target::Endpoint;
 use tokio::sync::Mutex;
 
+use crate::mark::Mark;
 use crate::net::within_connect_timeout;
 use crate::output::Output;
-use crate::{Access, Driver, Inspection, Listed, Report, Session, Task};
+use crate::{Access, Driver, Inspection, Listed, Session};
 use connection::Connection;
 pub use passwords::usual_password;
 
@@ -67,13 +71,17 @@ impl Server {
         }
     }
 
-    async fn connect(&self, database: &str) -> Result<Connection, Failure> {
+    async fn connect(&self, database: &str, mark: Option<Mark>) -> Result<Connection, Failure> {
         let connect = async {
             let route = self.route.get().copied();
-            let setting = (route == Some(Route::Direct { watches_client: true })).then_some(WATCH_CLIENT);
-            let mut connection = login::log_in(self, database, setting).await?;
+            let name = stop::session_name(&self.access.agent, mark);
+            let mut settings = vec![("application_name", name.as_str())];
+            settings.extend((route == Some(Route::Direct { watches_client: true })).then_some(WATCH_CLIENT));
+            let mut connection = login::log_in(self, database, &settings).await?;
+            connection.was_marked_at_login = mark.is_some();
             if route.is_none() {
                 let route = Self::find_route(&mut connection).await?;
+                connection.watches_by_setting = route == Route::Direct { watches_client: true };
                 self.route.get_or_init(|| route);
             }
             Ok(connection)
@@ -108,7 +116,7 @@ impl Server {
     /// Runs one query in the control session.
     async fn ask(&self, database: &str, sql: &str) -> Result<(Vec<Vec<String>>, Inspection), Failure> {
         let _only_one = self.control.lock().await;
-        let mut connection = self.connect(database).await?;
+        let mut connection = self.connect(database, None).await?;
         let rows = within_connect_timeout(connection.query(sql)).await;
         let inspection = Inspection {
             version: format!("PostgreSQL {}", connection.version),
@@ -120,27 +128,36 @@ impl Server {
         connection.close().await;
         Ok((rows?, inspection))
     }
+
+    /// A control session for what concerns the whole server.
+    async fn connect_anywhere(&self) -> Result<Connection, Failure> {
+        let mut opened = self.connect("postgres", None).await;
+        // A session in a template blocks CREATE DATABASE, so that comes last.
+        for database in [self.endpoint.user.as_str(), "template1"] {
+            if opened.as_ref().is_err_and(|failure| matches!(failure.cause, Cause::MissingDatabase | Cause::Permission))
+                && let Ok(connection) = self.connect(database, None).await
+            {
+                opened = Ok(connection);
+            }
+        }
+        opened
+    }
 }
 
 #[async_trait]
 impl Driver for Server {
     async fn list(&self) -> Result<Vec<Listed>, Failure> {
         let sql = "select datname, datistemplate from pg_catalog.pg_database";
-        let mut answer = self.ask("postgres", sql).await;
-        // A session in a template blocks CREATE DATABASE, so that comes last.
-        for database in [self.endpoint.user.as_str(), "template1"] {
-            if answer.as_ref().is_err_and(|failure| matches!(failure.cause, Cause::MissingDatabase | Cause::Permission))
-                && let Ok(found) = self.ask(database, sql).await
-            {
-                answer = Ok(found);
-            }
-        }
+        let _only_one = self.control.lock().await;
+        let mut connection = self.connect_anywhere().await?;
+        let rows = within_connect_timeout(connection.query(sql)).await;
+        connection.close().await;
         let describe = |row: Vec<String>| {
             let [name, is_template] = <[String; 2]>::try_from(row).ok()?;
             let system = SYSTEM_DATABASES.contains(&name.as_str()).then_some("system database");
             Some(Listed { name, left_out: (is_template == "t").then_some("template").or(system), pool: None })
         };
-        answer?.0.into_iter().map(describe).collect::<Option<_>>().ok_or_else(errors::unexpected_message)
+        rows?.into_iter().map(describe).collect::<Option<_>>().ok_or_else(errors::unexpected_message)
     }
 
     async fn inspect(&self, database: &str) -> Result<Inspection, Failure> {
@@ -163,21 +180,19 @@ impl Driver for Server {
         Ok(inspection)
     }
 
+    async fn end_sessions_of(&self, agent: &AgentId) -> Result<(), Failure> {
+        let _only_one = self.control.lock().await;
+        let mut connection = self.connect_anywhere().await?;
+        let ended = crate::stop::in_time(stop::end_agent(&mut connection, agent)).await;
+        connection.close().await;
+        ended
+    }
+
     fn session(self: Arc<Self>) -> Box<dyn Session> {
-        Box::new(Seat(self))
+        Box::new(seat::Seat::new(self))
     }
 
-    async fn output(&self, database: &str) -> Result<Box<dyn Output>, Failure> {
+    async fn output(self: Arc<Self>, database: &str) -> Result<Box<dyn Output>, Failure> {
         Ok(Box::new(output::Writer::open(self, database).await?))
-    }
-}
-
-/// A connection can't change database, so each run has its own.
-struct Seat(Arc<Server>);
-
-#[async_trait]
-impl Session for Seat {
-    async fn run(&mut self, task: Task) -> Report {
-        run::run(&self.0, &task).await
     }
 }

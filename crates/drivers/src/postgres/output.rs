@@ -19,6 +19,7 @@ use super::copy_rows::{HEADER, TRAILER, binary_row, text_row};
 use super::errors::{ServerError, on_standby, unexpected_message};
 use super::oids::*;
 use super::{Server, stop};
+use crate::mark::Mark;
 use crate::output::{Load, Output, OutputColumn, OutputType, quote};
 
 const SEND_AT: usize = 64 << 10;
@@ -38,26 +39,29 @@ const BEGIN: &str = "
     begin; select set_config('synchronous_commit', 'on', true) where current_setting('synchronous_commit') = 'off';
     set local tcp_keepalives_idle = 30; set local tcp_keepalives_interval = 10";
 
-/// The process ids of writers that were given up in mid-transaction. If the server never heard of that, they still
-/// hold the receipts that the next writer needs.
-pub type Abandoned = Arc<Mutex<Vec<i32>>>;
+/// The marks of writers that were given up in mid-transaction. If the server never heard of that, they still hold the
+/// receipts that the next writer needs.
+pub type Abandoned = Mutex<Vec<Mark>>;
 
 pub struct Writer {
+    server: Arc<Server>,
+    database: String,
+    mark: Mark,
     connection: Connection,
-    abandoned: Abandoned,
 }
 
 impl Writer {
-    pub async fn open(server: &Server, database: &str) -> Result<Self, Failure> {
-        let mut connection = server.connect(database).await?;
+    pub async fn open(server: Arc<Server>, database: &str) -> Result<Self, Failure> {
+        let mark = Mark::unique();
+        let mut connection = server.connect(database, Some(mark)).await?;
         if connection.is_standby {
             return Err(on_standby(Failure::new(Cause::ReadOnly, "it can't take the collected rows")));
         }
         let abandoned = std::mem::take(&mut *server.abandoned.lock().await);
-        for process_id in abandoned {
-            connection.query(&stop::terminate(&server.access.agent, &format!("pid = {process_id}"))).await?;
+        for mark in abandoned {
+            stop::end_marked(&mut connection, mark).await?;
         }
-        Ok(Self { connection, abandoned: server.abandoned.clone() })
+        Ok(Self { server, database: database.to_owned(), mark, connection })
     }
 
     async fn send(&mut self, data: &mut BytesMut) -> Result<(), Failure> {
@@ -147,10 +151,15 @@ impl Output for Writer {
     }
 
     async fn close(self: Box<Self>) {
-        if self.connection.in_transaction {
-            self.abandoned.lock().await.push(self.connection.key.process_id);
+        let Self { server, database, mark, connection } = *self;
+        let (key, is_busy) = (connection.key, connection.is_busy());
+        if connection.in_transaction {
+            server.abandoned.lock().await.push(mark);
         }
-        self.connection.abandon().await;
+        tokio::select! {
+            () = connection.abandon() => {}
+            () = stop::end_statement(&server, &database, mark, key), if is_busy => {}
+        }
     }
 }
 

@@ -8,45 +8,20 @@ use sqlfleet_core::script::{Extra, Kind, Rendered, Statement, quote_for_postgres
 use super::connection::Connection;
 use super::errors::{ServerError, on_standby};
 use super::values::RowReader;
-use super::{Server, stop};
+use super::{Server, setup, stop};
+use crate::Task;
 use crate::net::lost;
 use crate::task::Recorder;
-use crate::{Contact, Report, Task};
 
-/// The transaction is never committed: closing the session ends it, and makes a pooler discard its own.
-const READ_ONLY_GUARD: &str =
-    "begin read only; set local datestyle = iso; set local extra_float_digits = 3; set local bytea_output = hex";
 const ALREADY_EXISTS: &str = "42P07";
 
-pub async fn run(server: &Server, task: &Task) -> Report {
-    let mut recorder = Recorder::new(&task.work);
-    let mut connection = match task.unless_stopped(server.connect(&task.database)).await {
-        Ok(connection) => connection,
-        Err(failure) => return recorder.finish(Err(failure)),
-    };
-    recorder.contact = Contact::Kept;
-    let key = connection.key;
-    let mut runner = Runner { connection: &mut connection, task, recorder: &mut recorder };
-    let answered = tokio::select! {
-        biased;
-        result = runner.run_script(server) => Some(result),
-        () = stop::enforce(server, task, key) => None,
-    };
-    connection.close().await;
-    let Some(result) = answered else {
-        recorder.contact = Contact::Lost;
-        return recorder.finish(Err(Failure::stop_unconfirmed()));
-    };
-    recorder.finish(result.map_err(|failure| match failure.code.as_deref() {
-        Some("57014" | "57P01") if task.stop.is_cancelled() => Failure { line: failure.line, ..Failure::stopped() },
-        _ => failure,
-    }))
-}
-
-struct Runner<'a> {
-    connection: &'a mut Connection,
-    task: &'a Task,
-    recorder: &'a mut Recorder,
+pub struct Runner<'a> {
+    pub server: &'a Server,
+    pub connection: &'a mut Connection,
+    pub task: &'a Task,
+    pub recorder: &'a mut Recorder,
+    /// Whether the session is to be kept.
+    pub resets_at_end: bool,
 }
 
 /// What the server has said of one statement so far.
@@ -90,15 +65,10 @@ impl Answer {
 }
 
 impl Runner<'_> {
-    async fn run_script(&mut self, server: &Server) -> Result<(), Failure> {
+    pub async fn run_script(&mut self) -> Result<(), Failure> {
         let work = &self.task.work;
-        if work.read_only {
-            self.connection.query(READ_ONLY_GUARD).await?;
-        } else {
-            server.check_session_is_ours()?;
-            if let Some(agent) = &self.task.predecessor {
-                stop::end_predecessor(self.connection, self.task, agent).await?;
-            }
+        if !work.read_only && self.task.predecessor.is_some() {
+            stop::end_predecessors(self.connection, self.task).await?;
         }
         for statement in work.script.statements() {
             self.task.check_not_stopped()?;
@@ -112,6 +82,13 @@ impl Runner<'_> {
         self.check_server_reads_it_as_we_did(&rendered).await?;
         self.recorder.effects.sending(statement.kind);
         self.connection.send(&rendered.sql)?;
+        if self.resets_at_end && self.is_last_word(statement, &rendered) {
+            self.connection.send_reset()?;
+        }
+        // If this fails, the answer says why.
+        let _ = self.connection.wire.flush().await;
+        sqlfleet_hooks::reach("script-sent");
+        self.connection.catch_up().await?;
         let mut answer = Answer::default();
         loop {
             match self.connection.next().await? {
@@ -131,8 +108,21 @@ impl Runner<'_> {
             Some(Extra::CheckIndex { index, table }) if answer.skipped_as_existing => {
                 self.check_index(index, table).await
             }
+            Some(Extra::ChangesSession) => {
+                self.connection.query(&setup::settings(self.server, self.connection, self.task)).await.map(drop)
+            }
             _ => Ok(()),
         }
+    }
+
+    /// Whether nothing more is sent after this statement. The server may ask for the data of any `COPY`.
+    fn is_last_word(&self, statement: &Statement, rendered: &Rendered<'_>) -> bool {
+        let work = &self.task.work;
+        let is_last = work.script.statements().last().is_some_and(|last| std::ptr::eq(last, statement));
+        let is_copy = rendered.sql.get(..4).is_some_and(|verb| verb.eq_ignore_ascii_case("copy"));
+        // A rollback behind the script's own COMMIT would put a warning into the server's log.
+        let may_commit = self.connection.in_transaction && !work.read_only;
+        is_last && !is_copy && !may_commit && statement.extra.is_none() && work.receipts.is_none()
     }
 
     async fn check_server_reads_it_as_we_did(&mut self, rendered: &Rendered<'_>) -> Result<(), Failure> {

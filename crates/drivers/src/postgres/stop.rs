@@ -1,38 +1,41 @@
-//! Ends statements and sessions at the server.
-
-use std::time::Duration;
+//! Finds sessions at the server by their application name, and ends them and their statements.
 
 use postgres_protocol::message::frontend;
 use sqlfleet_core::AgentId;
 use sqlfleet_core::failure::Failure;
 use sqlfleet_core::script::quote_for_postgres as quote;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::connection::{CancelKey, Connection};
 use super::{Server, login};
 use crate::Task;
+use crate::mark::Mark;
+use crate::stop::{GENTLE_TRIES, POLL, insist};
 
-const BETWEEN_TRIES: Duration = Duration::from_millis(400);
-const CANCELS_BEFORE_TERMINATING: usize = 4;
-const GIVE_UP_AFTER: Duration = Duration::from_secs(10);
-const PREDECESSOR_POLL: Duration = Duration::from_millis(20);
+/// `sqlfleet <agent>`, then the mark if there is one. The server keeps 63 bytes.
+pub fn session_name(agent: &AgentId, mark: Option<Mark>) -> String {
+    format!("{:.30}{}", agent.session_name(), mark.map(|mark| format!(" {mark}")).unwrap_or_default())
+}
 
 /// Once the task is told to stop, keeps telling the server. Returns only if the server never obeys.
 pub async fn enforce(server: &Server, task: &Task, key: CancelKey) {
     task.stop.cancelled().await;
-    let insist = async {
-        // A cancel that arrives just before its statement is ignored, and a procedure can catch one.
-        for round in 0.. {
-            // A try that fails is followed by the next.
-            let _ = cancel(server, key).await;
-            if round >= CANCELS_BEFORE_TERMINATING {
-                let only_this = format!("pid = {}", key.process_id);
-                let _ = server.ask(&task.database, &terminate(&server.access.agent, &only_this)).await;
-            }
-            sleep(BETWEEN_TRIES).await;
+    // Boxed, so that an attempt that is never stopped doesn't carry room for a login.
+    Box::pin(end_statement(server, &task.database, Mark::of(task), key)).await;
+}
+
+/// Only the session itself can tell whether this took effect.
+pub async fn end_statement(server: &Server, database: &str, mark: Mark, key: CancelKey) {
+    let terminate = &terminate(&format!("pid = {} and {}", key.process_id, carries(mark)));
+    insist(|round| async move {
+        // A try that fails is followed by the next.
+        let _ = cancel(server, key).await;
+        if round >= GENTLE_TRIES {
+            let _ = server.ask(database, terminate).await;
         }
-    };
-    let _ = timeout(GIVE_UP_AFTER, insist).await;
+        false
+    })
+    .await;
 }
 
 async fn cancel(server: &Server, key: CancelKey) -> Result<(), Failure> {
@@ -42,20 +45,39 @@ async fn cancel(server: &Server, key: CancelKey) -> Result<(), Failure> {
     Ok(())
 }
 
-/// Ends the agent's other sessions on this database, and waits until they have gone.
-pub async fn end_predecessor(connection: &mut Connection, task: &Task, agent: &AgentId) -> Result<(), Failure> {
-    while !connection.query(&terminate(agent, "pid <> pg_backend_pid()")).await?.is_empty() {
+/// Ends the other sessions that carry the task's mark, and waits until they have gone.
+pub async fn end_predecessors(connection: &mut Connection, task: &Task) -> Result<(), Failure> {
+    while end_marked(connection, Mark::of(task)).await? {
         task.check_not_stopped()?;
-        sleep(PREDECESSOR_POLL).await;
+        sleep(POLL).await;
     }
     Ok(())
 }
 
-/// SQL that ends those of the agent's sessions on this database that meet the condition.
-pub fn terminate(agent: &AgentId, condition: &str) -> String {
-    format!(
-        "select pg_terminate_backend(pid) from pg_stat_activity
-         where application_name = {} and datname = current_database() and {condition}",
-        quote(&agent.session_name())
-    )
+/// Returns whether there were any.
+pub async fn end_marked(connection: &mut Connection, mark: Mark) -> Result<bool, Failure> {
+    Ok(!connection.query(&terminate(&carries(mark))).await?.is_empty())
+}
+
+/// Ends all of the agent's sessions, and waits until they have gone.
+pub async fn end_agent(connection: &mut Connection, agent: &AgentId) -> Result<(), Failure> {
+    // One session that this user may not end must not spare the others.
+    let sql = format!(
+        "select case when pg_has_role(usesysid, 'usage') or pg_has_role('pg_signal_backend', 'usage')
+                then pg_terminate_backend(pid) end
+         from pg_stat_activity where pid <> pg_backend_pid() and strpos(application_name || ' ', {}) = 1",
+        quote(&format!("{} ", session_name(agent, None)))
+    );
+    while !connection.query(&sql).await?.is_empty() {
+        sleep(POLL).await;
+    }
+    Ok(())
+}
+
+fn carries(mark: Mark) -> String {
+    format!("application_name like 'sqlfleet % {mark}'")
+}
+
+fn terminate(condition: &str) -> String {
+    format!("select pg_terminate_backend(pid) from pg_stat_activity where pid <> pg_backend_pid() and {condition}")
 }

@@ -1,6 +1,8 @@
 //! Messages over a socket.
 
 use std::io;
+use std::pin::pin;
+use std::task::{Context, Poll, Waker};
 
 use bytes::BytesMut;
 use postgres_protocol::message::backend::Message;
@@ -41,6 +43,19 @@ impl Wire {
         } else {
             Ok(())
         }
+    }
+
+    pub async fn flush(&mut self) -> io::Result<()> {
+        while !self.outbox.is_empty() {
+            self.pump().await?;
+        }
+        Ok(())
+    }
+
+    /// Whether the server has neither said anything nor hung up. It doesn't wait.
+    pub fn is_quiet(&mut self) -> bool {
+        self.inbox.is_empty()
+            && matches!(pin!(self.pump()).poll(&mut Context::from_waker(Waker::noop())), Poll::Pending)
     }
 
     /// A message that has already arrived.

@@ -59,7 +59,7 @@ impl Driver for Folder {
         Box::new(Self::clone(&self))
     }
 
-    async fn output(&self, database: &str) -> Result<Box<dyn Output>, Failure> {
+    async fn output(self: Arc<Self>, database: &str) -> Result<Box<dyn Output>, Failure> {
         let database = database.to_owned();
         let open = move |folder: &Self| {
             // Unlike a target, an output is made if it is missing. If that fails, opening it says why.

@@ -50,7 +50,17 @@ impl StepRun {
             forget_before: execution.create_time.as_second() - 45 * 86400,
         });
         let work = |(engine, script)| {
-            (engine, Arc::new(Work { script, variables: variables.clone(), read_only, spool: spool.clone(), receipts }))
+            (
+                engine,
+                Arc::new(Work {
+                    script,
+                    variables: variables.clone(),
+                    read_only,
+                    repeatable: step.mode != Mode::AsIs,
+                    spool: spool.clone(),
+                    receipts,
+                }),
+            )
         };
         Self {
             id: execution.id,

@@ -1,0 +1,136 @@
+//! One working session. A connection can't change database, so it is kept only for a later task on the same one.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use sqlfleet_core::failure::{Cause, Failure};
+
+use super::connection::Connection;
+use super::run::Runner;
+use super::{Route, Server, setup, stop};
+use crate::mark::Mark;
+use crate::net::within_connect_timeout;
+use crate::task::Recorder;
+use crate::{Contact, Report, Session, Task};
+
+/// Only a login reads `ALTER DATABASE … SET` and `ALTER ROLE … SET`, and checks the password and the right to connect.
+const OLDEST: Duration = Duration::from_secs(3600);
+
+pub struct Seat {
+    server: Arc<Server>,
+    idle: Option<Idle>,
+}
+
+struct Idle {
+    database: String,
+    /// Its reset has been sent, and the answer is yet to be read.
+    connection: Connection,
+}
+
+/// Whether the session is in its target, or why it can't be.
+type Entry = Result<(), Failure>;
+
+impl Seat {
+    pub fn new(server: Arc<Server>) -> Self {
+        Self { server, idle: None }
+    }
+
+    async fn open(&mut self, task: &Task) -> Result<(Connection, Entry), Failure> {
+        if let Some(Idle { database, mut connection }) = self.idle.take() {
+            // The server may have ended it since, which is no fault of this target's.
+            if database == task.database
+                && connection.opened.elapsed() < OLDEST
+                && let Ok(entry) = within_connect_timeout(self.reenter(&mut connection, task)).await
+            {
+                return Ok((connection, entry));
+            }
+            connection.close().await;
+        }
+        // A reset goes back to the login's name, which must not be that of a task that has ended.
+        let mark = (!task.keep_open).then(|| Mark::of(task));
+        let mut connection = self.server.connect(&task.database, mark).await?;
+        let entry = within_connect_timeout(setup::enter(&self.server, &mut connection, task, false)).await;
+        Ok((connection, entry))
+    }
+
+    /// Fails where a new connection might do better.
+    async fn reenter(&self, connection: &mut Connection, task: &Task) -> Result<Entry, Failure> {
+        connection.await_reset().await?;
+        match setup::enter(&self.server, connection, task, true).await {
+            Err(failure) if failure.cause != Cause::MissingDatabase => Err(failure),
+            entry => Ok(entry),
+        }
+    }
+
+    fn may_keep(&self, task: &Task) -> bool {
+        task.keep_open && !task.stop.is_cancelled() && self.server.route.get() != Some(&Route::Pooler)
+    }
+
+    async fn release(&mut self, mut connection: Connection, task: Task, result: &Result<(), Failure>) {
+        // After a failover, the same name may lead a new connection to a server that takes writes.
+        let is_suspect = result
+            .as_ref()
+            .is_err_and(|failure| matches!(failure.cause, Cause::ConnectionLost | Cause::Standby | Cause::ReadOnly));
+        if self.may_keep(&task) && !is_suspect && !connection.is_busy() && connection.reset().await.is_ok() {
+            self.idle = Some(Idle { database: task.database, connection });
+        } else {
+            connection.close().await;
+        }
+    }
+
+    async fn run_script(
+        &self,
+        connection: &mut Connection,
+        task: &Task,
+        recorder: &mut Recorder,
+    ) -> Result<(), Failure> {
+        recorder.contact = Contact::Kept;
+        let key = connection.key;
+        let mut runner =
+            Runner { server: &self.server, connection, task, recorder, resets_at_end: self.may_keep(task) };
+        let answered = tokio::select! {
+            biased;
+            result = runner.run_script() => Some(result),
+            () = stop::enforce(&self.server, task, key) => None,
+        };
+        let Some(result) = answered else {
+            recorder.contact = Contact::Lost;
+            return Err(Failure::stop_unconfirmed());
+        };
+        result.map_err(|failure| match failure.code.as_deref() {
+            Some("57014" | "57P01") if task.stop.is_cancelled() => Failure { line: failure.line, ..Failure::stopped() },
+            _ => failure,
+        })
+    }
+}
+
+#[async_trait]
+impl Session for Seat {
+    async fn run(&mut self, task: Task) -> Report {
+        let mut recorder = Recorder::new(&task.work);
+        let (mut connection, mut result) = match task.unless_stopped(self.open(&task)).await {
+            Ok(opened) => opened,
+            Err(failure) => return recorder.finish(Err(failure)),
+        };
+        if result.is_ok() {
+            result = self.run_script(&mut connection, &task, &mut recorder).await;
+        }
+        self.release(connection, task, &result).await;
+        recorder.finish(result)
+    }
+
+    fn is_open(&self) -> bool {
+        self.idle.is_some()
+    }
+
+    fn bound_to(&self) -> Option<&str> {
+        self.idle.as_ref().map(|idle| idle.database.as_str())
+    }
+
+    async fn close(&mut self) {
+        if let Some(idle) = self.idle.take() {
+            idle.connection.close().await;
+        }
+    }
+}

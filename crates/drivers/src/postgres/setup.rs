@@ -1,0 +1,56 @@
+//! Makes a session ready for one task, in one round trip at most.
+
+use sqlfleet_core::failure::{Cause, Failure};
+use sqlfleet_core::script::quote_for_postgres;
+
+use super::connection::Connection;
+use super::{Server, WATCH_CLIENT, stop};
+use crate::Task;
+use crate::mark::Mark;
+use crate::output::quote;
+
+/// The transaction is never committed, so a pooler's session keeps none of the settings that are sent with it.
+const READ_ONLY_GUARD: &str =
+    "begin read only; set local datestyle = iso; set local extra_float_digits = 3; set local bytea_output = hex;";
+
+/// On a kept connection, this may leave one answer for the runner to pass over.
+pub async fn enter(server: &Server, connection: &mut Connection, task: &Task, was_kept: bool) -> Result<(), Failure> {
+    let work = &task.work;
+    if !work.read_only {
+        server.check_session_is_ours()?;
+    }
+    let guard = if work.read_only { READ_ONLY_GUARD } else { "" };
+    let sql = format!("{guard}{}", settings(server, connection, task));
+    if let Some(schema) = &task.schema {
+        let found = connection.query(&format!("{sql} select pg_catalog.current_schema()")).await?;
+        return if found == [[schema.as_str()]] { Ok(()) } else { Err(missing_schema(schema)) };
+    }
+    // Only an answer proves that a kept connection lives, and so that the first statement's fate will be known.
+    let needs_answer = work.read_only || (was_kept && !work.repeatable);
+    match (needs_answer, sql.is_empty()) {
+        (true, _) => connection.query(&sql).await.map(drop),
+        (false, false) => connection.send(&sql),
+        (false, true) => Ok(()),
+    }
+}
+
+/// What the task needs and the login didn't set, which a reset therefore undoes.
+pub fn settings(server: &Server, connection: &Connection, task: &Task) -> String {
+    let mut sql = String::new();
+    if !connection.was_marked_at_login {
+        let name = stop::session_name(&server.access.agent, Some(Mark::of(task)));
+        sql += &format!("set application_name = {};", quote_for_postgres(&name));
+    }
+    if task.keep_open && connection.watches_by_setting {
+        sql += &format!("set {} = {};", WATCH_CLIENT.0, WATCH_CLIENT.1);
+    }
+    if let Some(schema) = &task.schema {
+        sql += &format!("set search_path = {};", quote(schema));
+    }
+    sql
+}
+
+fn missing_schema(schema: &str) -> Failure {
+    Failure::new(Cause::MissingDatabase, format!("the schema {schema:?} does not exist, or this user may not use it"))
+        .with_hint("check its name, letter case included, and GRANT USAGE on it")
+}

@@ -1,0 +1,51 @@
+//! PostgreSQL schemas as targets.
+
+use sqlfleet_core::effect::Effect;
+use sqlfleet_core::failure::Cause;
+use sqlfleet_core::step::Mode;
+use sqlfleet_drivers::Task;
+use sqlfleet_testkit::{Postgres, Proxy, Server};
+
+use crate::harness::{Agent, marks, new_database, run, succeeds};
+
+fn in_schema(schema: &str, task: Task) -> Task {
+    Task { schema: Some(schema.to_owned()), ..task }
+}
+
+#[test]
+fn one_connection_serves_each_schema_and_then_the_database() {
+    let server = Postgres::shared();
+    let (proxy, database) = (Proxy::to(server.port), new_database(server));
+    let agent = Agent::at(&Postgres::target_through(proxy.port, "*"));
+    let mut seat = agent.seat();
+    server.sql(&database, r#"create schema a; create schema "B, ""o'x""#);
+    let script = "create table names as select $(target_schema_name)::text s, $(target_database_name)::text d";
+    for schema in ["a", "B, \"o'x"] {
+        succeeds(&mut seat, in_schema(schema, agent.task(&database, Mode::AsIs, script)));
+        succeeds(&mut seat, in_schema(schema, agent.task(&database, Mode::ReadOnly, "table names")));
+    }
+    succeeds(&mut seat, agent.task(&database, Mode::AsIs, script));
+    let found = server.sql(&database, r#"table a.names; table "B, ""o'x".names; table public.names"#);
+    assert_eq!(found, ["a", "B, \"o'x", "NULL"].map(|schema| format!("{schema}|{database}")));
+    assert_eq!(proxy.accepted(), 1);
+}
+
+#[test]
+fn nothing_falls_through_to_public() {
+    let server = Postgres::shared();
+    let (agent, database) = (Agent::at(&server.target("*")), new_database(server));
+    let mut seat = agent.seat();
+    server.sql(&database, "create schema a");
+    let mut cause = |schema, sql: &str| {
+        run(&mut seat, in_schema(schema, agent.task(&database, Mode::Idempotent, sql))).failure.unwrap().cause
+    };
+    for first in ["", "reset all;", "discard all;", "reset search_path;", "set search_path to default;"] {
+        assert_eq!(cause("a", &format!("{first} insert into marks values (1)")), Cause::MissingObject, "{first}");
+    }
+    for keep_open in [true, false, false] {
+        let task = Task { keep_open, ..agent.task(&database, Mode::AsIs, "insert into public.marks values (1)") };
+        let report = run(&mut seat, in_schema("A", task));
+        assert_eq!((report.failure.unwrap().cause, report.effect), (Cause::MissingDatabase, Effect::None));
+    }
+    assert_eq!(marks(server, &database), "");
+}

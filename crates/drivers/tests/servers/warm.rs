@@ -1,0 +1,98 @@
+//! PostgreSQL sessions that are kept between tasks.
+
+use sqlfleet_core::effect::Effect;
+use sqlfleet_core::failure::Cause;
+use sqlfleet_core::step::Mode;
+use sqlfleet_drivers::Task;
+use sqlfleet_testkit::{PgBouncer, Postgres, Proxy, Server, wait_until};
+
+use crate::harness::{Agent, RUNTIME, marks, new_database, run, succeeds};
+
+fn behind_a_proxy() -> (&'static Postgres, Proxy, Agent, String) {
+    let server = Postgres::shared();
+    let proxy = Proxy::to(server.port);
+    let agent = Agent::at(&Postgres::target_through(proxy.port, "*"));
+    (server, proxy, agent, new_database(server))
+}
+
+#[test]
+fn a_kept_session_holds_nothing_and_shows_nothing_of_the_last_script() {
+    let (server, proxy, agent, database) = behind_a_proxy();
+    let mess = "create temp table marks (n int); set work_mem = 77; select pg_advisory_lock(1); set role pg_monitor";
+    let check = "insert into marks select 1 where current_setting('work_mem') = '4MB'
+                 and current_setting('client_connection_check_interval') = '1s'";
+    let held = format!(
+        "select from pg_locks join pg_stat_activity using (pid) where datname = '{database}'
+         and application_name like 'sqlfleet %'"
+    );
+    let (mut seat, mut runs) = (agent.seat(), 0);
+    for mode in [Mode::AsIs, Mode::Idempotent] {
+        for end in ["", "; begin", "; begin; select 1", "; begin; select 1 / 0; commit", "; copy marks from '/none'"] {
+            let report = run(&mut seat, agent.task(&database, mode, &format!("{mess}{end}")));
+            assert_eq!((report.failure.is_none(), seat.bound_to()), (end.is_empty(), Some(database.as_str())));
+            wait_until("the idle session holds no lock", || server.sql(&database, &held).is_empty());
+            succeeds(&mut seat, agent.task(&database, Mode::ReadOnly, "select from marks"));
+            succeeds(&mut seat, agent.task(&database, mode, check));
+            runs += 1;
+            assert_eq!(server.sql(&database, "select from marks").len(), runs);
+        }
+    }
+    assert_eq!(proxy.accepted(), 1);
+    RUNTIME.block_on(seat.close());
+    assert_eq!((seat.is_open(), proxy.open()), (false, 0));
+}
+
+#[test]
+fn a_task_for_another_database_closes_the_kept_session_first() {
+    let (server, proxy, agent, first) = behind_a_proxy();
+    let (second, mut seat) = (new_database(server), agent.seat());
+    succeeds(&mut seat, agent.task(&first, Mode::AsIs, "insert into marks values (1)"));
+    succeeds(&mut seat, Task { keep_open: false, ..agent.task(&second, Mode::AsIs, "insert into marks values (2)") });
+    assert_eq!([marks(server, &first), marks(server, &second)], ["1", "2"]);
+    assert_eq!((proxy.most_open(), seat.is_open()), (1, false));
+}
+
+#[test]
+fn a_kept_session_that_has_died_costs_the_target_nothing() {
+    let (server, proxy, agent, database) = behind_a_proxy();
+    let mut seat = agent.seat();
+    let insert = |mode| agent.task(&database, mode, "insert into marks values (1)");
+    succeeds(&mut seat, insert(Mode::AsIs));
+    for mode in [Mode::AsIs, Mode::Idempotent] {
+        let end = format!("select pg_terminate_backend(pid) from pg_stat_activity where datname = '{database}'");
+        server.sql("postgres", &end);
+        wait_until("the session has gone", || proxy.open() == 0);
+        assert_eq!(succeeds(&mut seat, insert(mode)).effect, Effect::Applied);
+    }
+    // This one shows no sign of its end until it is used.
+    proxy.cut_after(b"set application_name");
+    assert_eq!(succeeds(&mut seat, insert(Mode::AsIs)).effect, Effect::Applied);
+    assert_eq!((marks(server, &database).as_str(), proxy.accepted()), ("1,1,1,1", 4));
+}
+
+#[test]
+fn a_session_is_not_kept_after_a_stop_or_a_lost_contact() {
+    let (server, proxy, agent, database) = behind_a_proxy();
+    let mut seat = agent.seat();
+    proxy.cut_after(b"select 77");
+    assert_eq!(run(&mut seat, agent.task(&database, Mode::AsIs, "select 77")).effect, Effect::Unknown);
+    assert!(!seat.is_open());
+
+    let task = agent.task(&database, Mode::AsIs, "insert into marks values (1); select pg_sleep(600)");
+    let stop = task.stop.clone();
+    let running = RUNTIME.spawn(async move { (seat.run(task).await, seat.is_open()) });
+    wait_until("the script has begun", || marks(server, &database) == "1");
+    stop.cancel();
+    let (report, is_open) = RUNTIME.block_on(running).unwrap();
+    assert_eq!((report.failure.unwrap().cause, is_open), (Cause::Canceled, false));
+}
+
+#[test]
+fn a_session_behind_a_pooler_is_not_kept() {
+    let server = Postgres::shared();
+    let (pooler, database) = (PgBouncer::start(server), new_database(server));
+    let agent = Agent::at(&Postgres::target_through(pooler.port, "*"));
+    let mut seat = agent.seat();
+    succeeds(&mut seat, agent.task(&database, Mode::ReadOnly, "select 1"));
+    assert!(!seat.is_open());
+}
