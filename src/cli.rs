@@ -9,6 +9,8 @@ use sqlfleet_core::step::Mode;
 use sqlfleet_core::table_name::TableName;
 use sqlfleet_engine::output::Format;
 
+use crate::fleet_cli::{ApplyArgs, JobCommand};
+
 const EXAMPLES: &str = "\
 Examples:
   sqlfleet demo
@@ -65,6 +67,15 @@ pub enum Command {
         #[arg(value_name = "TARGET")]
         targets: Vec<String>,
     },
+    /// Make the job database match a fleet file
+    Apply(ApplyArgs),
+    /// Print what is saved as a fleet file, without secrets
+    Export,
+    /// Print the JSON Schema of fleet files, for editors
+    Schema,
+    /// Look at and manage saved jobs
+    #[command(subcommand)]
+    Job(JobCommand),
     /// Look at, cancel and retry executions
     #[command(subcommand)]
     Execution(ExecutionCommand),

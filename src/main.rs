@@ -5,6 +5,7 @@ mod cli;
 mod commands;
 mod context;
 mod exit;
+mod fleet_cli;
 mod listing;
 mod output_file;
 mod progress;

@@ -1,14 +1,12 @@
 //! Reads a script as text.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{self, Read};
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
-use encoding_rs::{DecoderResult, Encoding, UTF_8};
+use anyhow::{Context, Result, anyhow, bail};
 use sqlfleet_core::script::{MAX_SCRIPT_BYTES, Problem};
 use sqlfleet_core::step::Source;
+use sqlfleet_engine::text_file::{self, ENCODINGS, TextError};
 
 use crate::cli::ScriptArgs;
 
@@ -41,32 +39,13 @@ impl ScriptArgs {
 }
 
 pub fn read(path: &Path, encoding: Option<&str>) -> Result<Script> {
-    let is_stdin = path == "-";
-    let name = if is_stdin { "standard input".to_owned() } else { path.display().to_string() };
-    let mut bytes = Vec::new();
-    let input: io::Result<Box<dyn Read>> =
-        if is_stdin { Ok(Box::new(io::stdin())) } else { File::open(path).map(|file| Box::new(file) as _) };
-    let read = input.and_then(|input| input.take(MAX_SCRIPT_BYTES as u64 + 1).read_to_end(&mut bytes));
-    read.with_context(|| format!("{name} can't be read; check the path after -f"))?;
-    let text = decode(&bytes, encoding).context(name.clone())?;
-    // A pipe has no path that could be read again.
-    let file =
-        path.canonicalize().ok().filter(|path| !is_stdin && path.is_file()).map(|path| path.display().to_string());
+    let name = text_file::name(path);
+    let text = text_file::read(path, encoding, MAX_SCRIPT_BYTES).map_err(|error| match error {
+        TextError::Unreadable(error) => anyhow!("{name} can't be read; check the path after -f: {error}"),
+        TextError::TooLarge(_) => anyhow!("{name}: {}", Problem::TooLarge),
+        TextError::UnknownEncoding => anyhow!("{name}: --encoding takes a name such as {ENCODINGS}"),
+        TextError::Malformed { .. } => anyhow!("{name}: {error}; name its encoding, as in --encoding windows-1252"),
+    })?;
+    let file = text_file::lasting_path(path).map(|path| path.display().to_string());
     Ok(Script { text, source: Source { file, encoding: encoding.map(str::to_owned), masked: false }, name })
-}
-
-fn decode(bytes: &[u8], label: Option<&str>) -> Result<String> {
-    if bytes.len() > MAX_SCRIPT_BYTES {
-        bail!(Problem::TooLarge);
-    }
-    let encoding = label.map_or(Some(UTF_8), |label| Encoding::for_label_no_replacement(label.as_bytes()));
-    let mut decoder =
-        encoding.context("--encoding takes a name such as utf-8, utf-16le, windows-1252 or shift_jis")?.new_decoder();
-    let mut text =
-        String::with_capacity(decoder.max_utf8_buffer_length_without_replacement(bytes.len()).unwrap_or_default());
-    if decoder.decode_to_string_without_replacement(bytes, &mut text, true).0 != DecoderResult::InputEmpty {
-        let (line, tried) = (text.matches('\n').count() + 1, decoder.encoding().name());
-        bail!("line {line}: the file is not {tried} text; name its encoding, as in --encoding windows-1252");
-    }
-    Ok(text)
 }

@@ -1,6 +1,8 @@
+mod apply;
 mod demo;
 mod doctor;
 mod execution;
+mod job;
 mod retry;
 mod run;
 mod show;
@@ -18,6 +20,10 @@ pub fn run(Cli { command, global }: Cli) -> Outcome {
         Command::Exec(args) => run::exec(&context, &args),
         Command::Targets(args) => targets::targets(&context, &args),
         Command::Doctor { targets } => doctor::doctor(&context, &targets),
+        Command::Apply(args) => apply::apply(&context, &args),
+        Command::Export => apply::export(&context),
+        Command::Schema => apply::schema(),
+        Command::Job(command) => job::run(&context, command),
         Command::Execution(ExecutionCommand::List { limit }) => execution::list(&context, limit),
         Command::Execution(ExecutionCommand::Show { execution, failed }) => show::show(&context, &execution.id, failed),
         Command::Execution(ExecutionCommand::Cancel(execution)) => execution::cancel(&context, &execution.id),

@@ -3,6 +3,7 @@
 mod commands;
 mod conformance;
 mod files;
+mod fleet_file;
 mod harness;
 mod mssql;
 mod mysql;

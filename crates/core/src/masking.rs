@@ -85,6 +85,11 @@ impl Secrets {
         SETVAR.replace_all(script, mask).into_owned()
     }
 
+    /// Whether a script had a mask in the place of a password, as an exported one has.
+    pub fn met_a_mask(&self) -> bool {
+        self.values.iter().any(|secret| secret.contains(MASK))
+    }
+
     pub fn add(&mut self, secret: &str) {
         if !secret.is_empty() {
             self.values.extend([secret.to_owned(), secret.replace('\'', "''")]);

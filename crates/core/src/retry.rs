@@ -21,8 +21,9 @@ pub struct RetryPolicy {
     pub on: RetryOn,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum RetryOn {
     Transient,
     /// As in Azure. The mode still decides what may run twice.

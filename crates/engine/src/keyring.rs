@@ -66,11 +66,24 @@ impl Keyring {
 
     /// Makes the key if there is none, unless a stored secret shows that there was one.
     pub fn seal(&self, secret: &str) -> Result<String, KeyError> {
-        let cipher = self.cipher(|source| match self.store.key_check()? {
+        Ok(self.sealer(Source::create)?.seal(secret))
+    }
+
+    /// For a dry run: where the key would be made, one that is kept nowhere stands in for it.
+    pub(crate) fn rehearse(&self) -> Result<(), KeyError> {
+        self.sealer(|_| Ok(Key::generate())).map(drop)
+    }
+
+    /// The check value of the key that seals, and where that key is.
+    pub(crate) fn identity(&self) -> Result<(&str, &str), KeyError> {
+        self.sealer(Source::create).map(|cipher| (cipher.check.as_str(), cipher.source.as_str()))
+    }
+
+    fn sealer(&self, create: impl FnOnce(&Source) -> Result<Key, KeyError>) -> Result<&Cipher, KeyError> {
+        self.cipher(|source| match self.store.key_check()? {
             Some(_) => Err(KeyError::Lost(source.to_string())),
-            None => source.create(),
-        })?;
-        Ok(cipher.seal(secret))
+            None => create(source),
+        })
     }
 
     fn matching(&self, check: &str) -> Result<&Cipher, KeyError> {
@@ -86,6 +99,11 @@ impl Keyring {
         let key = source.read()?.map_or_else(|| if_missing(&source), Ok)?;
         Ok(self.cipher.get_or_init(|| Cipher::new(&key, source.to_string())))
     }
+}
+
+/// The check value of the key that sealed it.
+pub(crate) fn check_of(sealed: &str) -> &str {
+    sealed.split_once(':').map_or("", |(check, _)| check)
 }
 
 struct Cipher {

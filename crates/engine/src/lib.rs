@@ -8,15 +8,18 @@ mod dispatch;
 pub mod doctor;
 mod expand;
 mod fleet;
+pub mod fleet_file;
 mod job_database;
 mod keyring;
 mod merge;
 pub mod output;
 mod program;
 mod run;
+pub mod saved_jobs;
 mod service;
 mod summary;
 mod survey;
+pub mod text_file;
 
 pub use expand::{LeftOut, Plan, Twins};
 pub use fleet::Fleet;

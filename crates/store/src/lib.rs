@@ -3,6 +3,7 @@
 //! Each operation is written once and is one transaction. Writers take turns on both engines, so an operation may
 //! read and then write with no further locking. Calls block.
 
+mod applying;
 mod closing;
 mod error;
 mod exchange;
@@ -12,6 +13,8 @@ mod leases;
 mod migrations;
 mod planning;
 mod registry;
+mod retiring;
+mod saved_jobs;
 mod settings;
 mod sql;
 mod targets;
@@ -25,6 +28,7 @@ pub use exchange::{Ask, Claim, Exchange, Grant, Outcome, Reply};
 pub use history::{Execution, StepExecution, Tally};
 pub use migrations::FORMAT_VERSION;
 pub use planning::{NewExecution, PlannedServer, QueuedServer, Unresolved};
+pub use saved_jobs::{JobRecord, JobVersion, Saved};
 pub use sql::postgres::PostgresLocation;
 use sql::{Dialect, Transaction};
 pub use targets::{Filter, TargetExecution};

@@ -37,6 +37,24 @@ pub struct JobStep {
     pub output: Option<JobOutput>,
 }
 
+impl JobStep {
+    /// With Azure's defaults, but for the mode and the errors that are retried.
+    pub fn new(name: String, target_groups: Vec<String>) -> Self {
+        Self {
+            name,
+            target_groups,
+            credential: None,
+            mode: Mode::AsIs,
+            allow_use: false,
+            variables: BTreeMap::new(),
+            timeout: Duration::from_secs(12 * 3600),
+            retry: RetryPolicy::with_retries(10),
+            max_parallelism: None,
+            output: None,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct JobOutput {
     pub server: String,
@@ -45,7 +63,7 @@ pub struct JobOutput {
     pub credential: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct StoredScript {
     /// With its passwords masked.
     pub text: String,

@@ -1,12 +1,14 @@
 //! What a fleet file defines, once it has been checked: paths are absolute, and every name that is referred to exists,
 //! in the spelling of its definition.
 
+mod change;
 mod job;
 mod server;
 mod target_group;
 
 use std::collections::BTreeMap;
 
+pub use change::{Change, Timing, changes};
 pub use job::{Job, JobOutput, JobStep, StoredScript};
 pub use server::{Credential, Password, Pool, Server};
 pub use target_group::{Catalogue, Databases, Member, TargetGroup};

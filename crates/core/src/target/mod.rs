@@ -5,6 +5,7 @@ mod error;
 mod exclude;
 mod pattern;
 mod selector;
+mod server_url;
 mod url_parts;
 
 pub use address::{Address, Endpoint, SslMode};
@@ -12,3 +13,4 @@ pub use error::SelectorError;
 pub use exclude::Exclude;
 pub use pattern::Pattern;
 pub use selector::{Environment, Selector};
+pub use server_url::ServerError;

@@ -1,0 +1,153 @@
+//! Makes the job database match a file, and says what that changes.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use similar::{ChangeTag, TextDiff};
+use sqlfleet_core::definitions::{Change, Definitions, changes};
+use sqlfleet_store::{Saved, StoreError};
+
+use super::problems::Problems;
+use super::read::{self, Draft};
+use super::{Document, FleetFile, Invalid, Kind, checks, export, secrets};
+use crate::{KeyError, Service};
+
+/// A try is lost only to another process's change.
+const MOST_TRIES: usize = 20;
+/// After this a diff is still right, but may be longer than needed.
+const DIFF_PATIENCE: Duration = Duration::from_millis(200);
+const CONTEXT_LINES: usize = 2;
+
+#[derive(Clone, Copy, Default)]
+pub struct ApplyOptions {
+    pub dry_run: bool,
+    /// Deletes what the file does not define.
+    pub prune: bool,
+}
+
+pub struct Applied {
+    pub differences: Vec<Difference>,
+    pub warnings: Vec<String>,
+}
+
+pub struct Difference {
+    pub action: Action,
+    pub kind: Kind,
+    pub name: String,
+    /// Lines of the exported form, so with no secret, each after `+`, `-` or a space.
+    pub diff: String,
+    /// The version that a job gets, if its steps change.
+    pub new_version: Option<u32>,
+    pub starts_at_once: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
+pub enum Action {
+    Create,
+    Change,
+    Delete,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ApplyError {
+    #[error(transparent)]
+    Invalid(#[from] Invalid),
+    #[error(transparent)]
+    Key(#[from] KeyError),
+    #[error("{0}. This file does not give the secret of {1} {2}")]
+    TwoKeys(KeyError, Kind, String),
+    #[error("other processes keep changing the definitions, so nothing was changed; try again")]
+    Contended,
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+impl Service {
+    /// All or nothing.
+    pub fn apply(&self, file: &FleetFile, options: ApplyOptions) -> Result<Applied, ApplyError> {
+        for _ in 0..MOST_TRIES {
+            let saved = self.store.saved()?;
+            let mut draft = checked_draft(file, &saved, options.prune)?;
+            let keyring = self.keyring();
+            if options.dry_run && !draft.secrets.is_empty() {
+                keyring.rehearse()?;
+            }
+            let key_check = secrets::seal(&mut draft, &saved.definitions, &keyring)?;
+            let mut differences = differences(&saved, &draft.definitions, &mut draft.warnings);
+            if !options.dry_run && !differences.is_empty() {
+                let Some(starting) = self.store.apply(&saved, &draft.definitions, key_check.as_deref())? else {
+                    continue;
+                };
+                let starting = HashSet::<_>::from_iter(starting);
+                for difference in differences.iter_mut().filter(|difference| difference.kind == Kind::Job) {
+                    difference.starts_at_once = starting.contains(&difference.name);
+                }
+            }
+            return Ok(Applied { differences, warnings: draft.warnings });
+        }
+        Err(ApplyError::Contended)
+    }
+
+    /// A fleet file without secrets, which applies back with no change.
+    pub fn export(&self) -> Result<Document, StoreError> {
+        Ok(export::definitions(&self.store.saved()?.definitions))
+    }
+}
+
+fn checked_draft(file: &FleetFile, saved: &Saved, prune: bool) -> Result<Draft, Invalid> {
+    let problems = Problems::default();
+    let draft = read::read(file, saved, prune, &problems);
+    checks::check(&draft, &problems);
+    let problems = [file.problems.clone(), problems.into_vec()].concat();
+    if problems.is_empty() { Ok(draft) } else { Err(Invalid::new(&file.name, problems)) }
+}
+
+fn differences(saved: &Saved, wanted: &Definitions, warnings: &mut Vec<String>) -> Vec<Difference> {
+    let (before, after) = (&saved.definitions.registry, &wanted.registry);
+    let mut all = Vec::new();
+    all.extend(
+        changes(&before.credentials, &after.credentials).map(|it| describe(Kind::Credential, &it, export::credential)),
+    );
+    all.extend(changes(&before.servers, &after.servers).map(|it| describe(Kind::Server, &it, export::server)));
+    all.extend(
+        changes(&before.target_groups, &after.target_groups).map(|it| describe(Kind::TargetGroup, &it, export::group)),
+    );
+    for change in changes(&saved.definitions.jobs, &wanted.jobs) {
+        let (version, timing) = saved.records.get(change.name).map(|job| (job.version, job.timing)).unwrap_or_default();
+        let schedule = change.after.and_then(|job| job.schedule.as_ref());
+        if schedule.is_some() && change.retime(timing, saved.now).runs(schedule, saved.now).next().is_none() {
+            warnings.push(format!("the schedule of job {} has no run left", change.name));
+        }
+        all.push(Difference {
+            new_version: change.makes_a_version().then_some(version + 1),
+            starts_at_once: change.starts_at_once(timing, saved.now),
+            ..describe(Kind::Job, &change, export::job)
+        });
+    }
+    all
+}
+
+fn describe<T>(kind: Kind, change: &Change<'_, T>, export: fn(&T) -> Document) -> Difference {
+    let action = match (change.before, change.after) {
+        (None, _) => Action::Create,
+        (_, None) => Action::Delete,
+        _ => Action::Change,
+    };
+    let [before, after] = [change.before, change.after].map(|it| it.map(|it| export(it).yaml()).unwrap_or_default());
+    let diff = if before == after { "  (a stored secret changes)\n".to_owned() } else { diff(&before, &after) };
+    Difference { action, kind, name: change.name.to_owned(), diff, new_version: None, starts_at_once: false }
+}
+
+fn diff(before: &str, after: &str) -> String {
+    let diff = TextDiff::configure().timeout(DIFF_PATIENCE).diff_lines(before, after);
+    let hunks = diff.grouped_ops(CONTEXT_LINES).into_iter().map(|hunk| {
+        let lines = hunk.iter().flat_map(|operation| diff.iter_changes(operation));
+        String::from_iter(lines.flat_map(|line| match line.tag() {
+            ChangeTag::Equal => ["  ", line.value()],
+            ChangeTag::Delete => ["- ", line.value()],
+            ChangeTag::Insert => ["+ ", line.value()],
+        }))
+    });
+    Vec::from_iter(hunks).join("  ...\n")
+}

@@ -1,0 +1,168 @@
+//! Definitions as a fleet file writes them. Defaults are left out, and secrets are never in.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use sqlfleet_core::definitions::{
+    Credential, Databases, Definitions, Job, JobOutput, JobStep, Member, Password, Pool, Server, StoredScript,
+    TargetGroup,
+};
+use sqlfleet_core::retry::RetryPolicy;
+use sqlfleet_core::schedule::{Missed, Rhythm, Schedule, Zone};
+
+use super::Document;
+
+pub fn definitions(Definitions { registry, jobs }: &Definitions) -> Document {
+    Document::map([
+        ("credentials", named(&registry.credentials, credential)),
+        ("servers", named(&registry.servers, server)),
+        ("target_groups", named(&registry.target_groups, group)),
+        ("jobs", named(jobs, job)),
+    ])
+}
+
+pub fn credential(Credential { username, password }: &Credential) -> Document {
+    let password = password.as_ref().map(|password| match password {
+        Password::Env(name) => ("env", text(name)),
+        Password::File(path) => ("file", text(path)),
+        Password::Sealed(_) => ("stored", Some(Document::of(true))),
+    });
+    Document::map([("username", text(username)), ("password", password.map(|source| Document::map([source])))])
+}
+
+pub fn server(server: &Server) -> Document {
+    let Server { address, credential, refresh_credential, max_connections, keep_warm, pools } = server;
+    let pool = |pool: &Pool| match pool {
+        Pool::Databases(pattern) => Document::map([("databases", text(pattern))]),
+        Pool::Query { database, sql } => Document::map([("database", text(database)), ("query", text(sql))]),
+    };
+    Document::map([
+        ("url", text(address.server_url())),
+        ("credential", credential.as_ref().and_then(text)),
+        ("refresh_credential", refresh_credential.as_ref().and_then(text)),
+        ("max_connections", max_connections.map(Document::of)),
+        ("keep_warm", unless(*keep_warm, 0).map(Document::of)),
+        ("pools", named(pools, pool)),
+    ])
+}
+
+pub fn group(TargetGroup { include, exclude }: &TargetGroup) -> Document {
+    let members = |members: &[Member]| Document::List(members.iter().map(member).collect()).unless_empty();
+    Document::map([("include", members(include)), ("exclude", members(exclude))])
+}
+
+fn member(Member { server, databases, schemas, refresh_credential }: &Member) -> Document {
+    let rule = match databases {
+        Databases::All => ("databases", None),
+        Databases::Named(name) => ("database", text(name)),
+        Databases::Matching(pattern) => ("databases", text(pattern)),
+        Databases::Pool(pool) => ("pool", text(pool)),
+        Databases::Catalogue(it) => {
+            ("catalogue", Some(Document::map([("database", text(&it.database)), ("sql", text(&it.sql))])))
+        }
+    };
+    Document::map([
+        ("server", text(server)),
+        rule,
+        ("schemas", schemas.as_ref().and_then(text)),
+        ("refresh_credential", refresh_credential.as_ref().and_then(text)),
+    ])
+}
+
+pub fn job(job: &Job) -> Document {
+    Document::map([
+        ("description", unless(job.description.as_str(), "").and_then(text)),
+        ("enabled", unless(job.enabled, true).map(Document::of)),
+        ("schedule", job.schedule.as_ref().map(schedule)),
+        ("steps", Some(steps(&job.steps))),
+    ])
+}
+
+fn schedule(Schedule { rhythm, time_zone, start, end, missed }: &Schedule) -> Document {
+    let time = |time| text(time_zone.show(time));
+    let rhythm = match rhythm {
+        Rhythm::At(at) => ("at", time(*at)),
+        Rhythm::Every(interval) => ("every", text(interval)),
+        Rhythm::Cron(cron) => ("cron", text(cron)),
+    };
+    Document::map([
+        rhythm,
+        ("time_zone", unless(time_zone, &Zone::default()).and_then(text)),
+        ("start", start.and_then(time)),
+        ("end", end.and_then(time)),
+        ("missed", unless(*missed, Missed::default()).and_then(text)),
+    ])
+}
+
+pub fn steps(steps: &[(JobStep, StoredScript)]) -> Document {
+    Document::List(steps.iter().map(|(it, script)| step(it, script)).collect())
+}
+
+fn step(step: &JobStep, script: &StoredScript) -> Document {
+    let JobStep {
+        name,
+        target_groups,
+        credential,
+        mode,
+        allow_use,
+        variables,
+        timeout,
+        retry,
+        max_parallelism,
+        output,
+    } = step;
+    let usual = JobStep::new(String::new(), Vec::new());
+    let target_groups = match target_groups.as_slice() {
+        [group] => text(group),
+        groups => Some(Document::List(groups.iter().filter_map(text).collect())),
+    };
+    Document::map([
+        ("name", text(name)),
+        ("target_group", target_groups),
+        ("mode", unless(*mode, usual.mode).and_then(text)),
+        ("credential", credential.as_ref().and_then(text)),
+        ("timeout", unless(*timeout, usual.timeout).and_then(duration)),
+        ("retry", retry_policy(retry, &usual.retry).unless_empty()),
+        ("max_parallelism", max_parallelism.map(Document::of)),
+        ("variables", named(variables, |value| Document::of(value.as_str()))),
+        ("allow_use", unless(*allow_use, usual.allow_use).map(Document::of)),
+        ("output", output.as_ref().map(job_output)),
+        ("sql", text(&script.text)),
+    ])
+}
+
+fn retry_policy(retry: &RetryPolicy, usual: &RetryPolicy) -> Document {
+    Document::map([
+        ("attempts", unless(retry.retries, usual.retries).map(Document::of)),
+        ("initial", unless(retry.initial, usual.initial).and_then(duration)),
+        ("max", unless(retry.max, usual.max).and_then(duration)),
+        ("multiplier", unless(retry.multiplier, usual.multiplier).map(Document::of)),
+        ("on", unless(retry.on, usual.on).and_then(text)),
+    ])
+}
+
+fn job_output(JobOutput { server, database, table, credential }: &JobOutput) -> Document {
+    let credential = credential.as_ref().and_then(text);
+    Document::map([
+        ("server", text(server)),
+        ("database", text(database)),
+        ("table", text(table)),
+        ("credential", credential),
+    ])
+}
+
+fn named<T>(items: &BTreeMap<String, T>, write: impl Fn(&T) -> Document) -> Option<Document> {
+    Document::Map(items.iter().map(|(name, item)| (name.clone(), write(item))).collect()).unless_empty()
+}
+
+fn text(value: impl ToString) -> Option<Document> {
+    Some(Document::of(value.to_string()))
+}
+
+fn duration(duration: Duration) -> Option<Document> {
+    text(humantime::format_duration(duration))
+}
+
+fn unless<T: PartialEq>(value: T, usual: T) -> Option<T> {
+    (value != usual).then_some(value)
+}

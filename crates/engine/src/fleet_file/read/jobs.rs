@@ -1,0 +1,168 @@
+//! The `jobs` section.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use sqlfleet_core::definitions::{Job, JobOutput, JobStep, StoredScript, folded};
+use sqlfleet_core::masking::Secrets;
+use sqlfleet_core::retry::{RetryOn, RetryPolicy};
+use sqlfleet_core::script::MAX_SCRIPT_BYTES;
+use sqlfleet_core::step::Mode;
+
+use super::names::Names;
+use super::schedule::schedule;
+use super::{Place, Reader, database_name, without_password};
+use crate::fleet_file::Kind;
+use crate::fleet_file::field::{Field, Fields};
+use crate::text_file::{self, TextError};
+
+const KEYS: &[&str] = &["description", "enabled", "schedule", "steps"];
+#[rustfmt::skip]
+const STEP_KEYS: &[&str] = &[
+    "name", "target_group", "sql", "file", "encoding", "mode", "credential", "timeout", "retry", "max_parallelism",
+    "variables", "allow_use", "output",
+];
+const RETRY_KEYS: &[&str] = &["attempts", "initial", "max", "multiplier", "on"];
+const OUTPUT_KEYS: &[&str] = &["server", "database", "table", "credential"];
+const MODES: &[Mode] = &[Mode::AsIs, Mode::ReadOnly, Mode::Idempotent, Mode::ExactlyOnce];
+/// Of all the script files that one fleet file names, each counted once for each step.
+const MOST_SCRIPT_BYTES: usize = 256 << 20;
+
+impl Reader<'_> {
+    pub(super) fn job(&mut self, name: &str, field: Field<'_>) -> Option<Job> {
+        let fields = field.fields(KEYS)?;
+        let saved = self.saved.definitions.jobs.get(name);
+        let saved_scripts: HashMap<_, _> =
+            saved.iter().flat_map(|job| &job.steps).map(|(step, script)| (folded(&step.name), script)).collect();
+        let (mut steps, mut names) = (Vec::new(), Names::default());
+        for item in fields.require("steps").map(Field::filled_list).unwrap_or_default() {
+            let Some(fields) = item.fields(STEP_KEYS) else { continue };
+            let (step, place) = (self.step(&fields, &mut names), (Kind::Job, name.to_owned(), steps.len()));
+            if let Some(script) = self.script(&fields, &place, saved_scripts.get(&folded(&step.name)).copied()) {
+                self.draft.lines.insert(place, item.line);
+                steps.push((step, script));
+            }
+        }
+        // A routine apply must not undo a `job disable` made during an incident.
+        let stays_disabled = fields.get("enabled").is_none() && saved.is_some_and(|saved| !saved.enabled);
+        if stays_disabled {
+            self.draft.warnings.push(format!("job {name} stays disabled, as the file does not say `enabled: true`"));
+        }
+        Some(Job {
+            description: fields.get("description").and_then(Field::any_text).unwrap_or_default().to_owned(),
+            enabled: fields.get("enabled").and_then(Field::flag).unwrap_or(!stays_disabled),
+            schedule: fields.get("schedule").filter(|field| !field.is_null()).and_then(schedule),
+            steps,
+        })
+    }
+
+    fn step(&self, fields: &Fields<'_>, names: &mut Names) -> JobStep {
+        let name =
+            fields.require("name").and_then(|field| field.text().filter(|name| names.define(name, field).is_some()));
+        let (groups, mut seen) = (fields.require("target_group").map(Field::one_or_more), HashSet::new());
+        let groups = groups.into_iter().flatten().filter_map(|group| self.reference(Kind::TargetGroup, group));
+        let groups = groups.filter(|group| seen.insert(group.clone())).collect();
+        let usual = JobStep::new(name.unwrap_or("?").to_owned(), groups);
+        let mode = fields.get("mode").and_then(|mode| mode.choice(MODES)).unwrap_or(usual.mode);
+        if mode == Mode::ExactlyOnce {
+            fields.forbid("output", "mode: exactly-once");
+        }
+        JobStep {
+            credential: self.credential_in(fields, "credential"),
+            mode,
+            allow_use: fields.get("allow_use").and_then(Field::flag).unwrap_or(usual.allow_use),
+            variables: fields.get("variables").and_then(variables).unwrap_or_default(),
+            timeout: fields.get("timeout").and_then(Field::duration).unwrap_or(usual.timeout),
+            retry: fields.get("retry").and_then(|field| retry(field, &usual.retry)).unwrap_or(usual.retry),
+            max_parallelism: fields.get("max_parallelism").and_then(|most| most.number(1..=10_000)),
+            output: fields.get("output").and_then(|output| self.output(output)),
+            ..usual
+        }
+    }
+
+    fn output(&self, field: Field<'_>) -> Option<JobOutput> {
+        let fields = field.fields(OUTPUT_KEYS)?;
+        let server = fields.require("server").and_then(|server| self.reference(Kind::Server, server));
+        let database = fields.require("database").and_then(database_name);
+        let table = fields.require("table").and_then(Field::parse);
+        let credential = self.credential_in(&fields, "credential");
+        Some(JobOutput { server: server?, database: database?, table: table?, credential })
+    }
+
+    /// `saved` is the script of the saved step of the same name.
+    fn script(&mut self, fields: &Fields<'_>, place: &Place, saved: Option<&StoredScript>) -> Option<StoredScript> {
+        let source = fields.one_of(&["sql", "file"])?;
+        let text = if source.key == "sql" {
+            fields.forbid("encoding", "sql");
+            source.text()?.to_owned()
+        } else {
+            self.script_file(source, fields.get("encoding").and_then(Field::text))?
+        };
+        let mut secrets = Secrets::default();
+        let masked = secrets.mask_script(&text).into_owned();
+        for variable in
+            fields.get("variables").filter(|it| it.is_mapping()).and_then(Field::entries).unwrap_or_default()
+        {
+            if secrets.variables.iter().any(|name| name.eq_ignore_ascii_case(variable.key)) {
+                variable.refuse::<()>("the script uses it as a password; write that in the script, which is encrypted");
+            }
+        }
+        if let Some(saved) = saved.filter(|saved| saved.text == text) {
+            return Some(saved.clone());
+        }
+        if secrets.met_a_mask() {
+            return source.refuse("a password here is masked, and this step has no such script stored; write it out");
+        }
+        let sealed = (masked != text).then(String::new);
+        if sealed.is_some() {
+            self.draft.secrets.insert(place.clone(), text.into());
+        }
+        Some(StoredScript { text: masked, sealed })
+    }
+
+    fn script_file(&mut self, file: Field<'_>, encoding: Option<&str>) -> Option<String> {
+        let path = self.folder.join(file.text()?);
+        if self.script_bytes > MOST_SCRIPT_BYTES {
+            return None;
+        }
+        let text = file.accept(text_file::read(&path, encoding, MAX_SCRIPT_BYTES).map_err(|error| {
+            let is_malformed = matches!(error, TextError::Malformed { .. });
+            let mend = if is_malformed { "; name its encoding, as in `encoding: windows-1252`" } else { "" };
+            // SQL under the wrong key may hold a password.
+            format!("{}: {error}{mend}", Secrets::default().mask_script(&path.to_string_lossy()))
+        }))?;
+        self.script_bytes += text.len();
+        if self.script_bytes > MOST_SCRIPT_BYTES {
+            let most = MOST_SCRIPT_BYTES >> 20;
+            return file.refuse(format_args!("the scripts so far exceed {most} MiB; split the fleet file"));
+        }
+        Some(text)
+    }
+}
+
+fn variables(field: Field<'_>) -> Option<BTreeMap<String, String>> {
+    let mut names = Names::default();
+    let variable = |entry: Field<'_>| {
+        names.define(entry.key, entry)?;
+        let value = entry.any_text().and_then(|value| without_password(entry, value));
+        Some((entry.key.to_ascii_lowercase(), value.unwrap_or_default().to_owned()))
+    };
+    Some(field.entries()?.into_iter().filter_map(variable).collect())
+}
+
+fn retry(field: Field<'_>, usual: &RetryPolicy) -> Option<RetryPolicy> {
+    let fields = field.fields(RETRY_KEYS)?;
+    let [initial, max] = ["initial", "max"].map(|key| fields.get(key).and_then(Field::duration));
+    if initial.zip(max).is_some_and(|(initial, max)| initial > max) {
+        field.refuse::<()>("`initial` is longer than `max`");
+    }
+    let initial = initial.unwrap_or(usual.initial.min(max.unwrap_or(usual.max)));
+    let multiplier = fields.get("multiplier").and_then(|multiplier| multiplier.number(1.0..=1000.0));
+    Some(RetryPolicy {
+        retries: fields.get("attempts").and_then(|attempts| attempts.number(0..=1_000_000)).unwrap_or(usual.retries),
+        initial,
+        max: max.unwrap_or(usual.max.max(initial)),
+        // More digits would not read back the same from the job database.
+        multiplier: multiplier.map_or(usual.multiplier, |multiplier: f64| (multiplier * 1e6).round() / 1e6),
+        on: fields.get("on").and_then(|on| on.choice(&[RetryOn::Transient, RetryOn::Any])).unwrap_or(usual.on),
+    })
+}

@@ -1,0 +1,133 @@
+//! Lays a file's definitions over the saved ones.
+//!
+//! A value with an error gives way to its default, or is left out, so that the rest can still be checked.
+
+mod credentials;
+mod jobs;
+mod names;
+mod schedule;
+mod servers;
+mod target_groups;
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
+
+use secrecy::SecretString;
+use sqlfleet_core::definitions::Definitions;
+use sqlfleet_core::masking::Secrets;
+use sqlfleet_store::Saved;
+
+use super::field::{Field, Fields};
+use super::problems::Problems;
+use super::{FleetFile, Kind};
+use names::Names;
+
+const KEYS: &[&str] = &["$schema", "credentials", "servers", "target_groups", "jobs"];
+
+/// A credential, a server, a group's member (includes first) or a job's step, by name and position.
+pub type Place = (Kind, String, usize);
+
+/// What the job database would hold.
+#[derive(Default)]
+pub struct Draft {
+    /// Each of `secrets` stands here as an empty sealed text.
+    pub definitions: Definitions,
+    pub secrets: BTreeMap<Place, SecretString>,
+    /// Saved definitions that the file leaves alone have none.
+    pub lines: HashMap<Place, u32>,
+    pub warnings: Vec<String>,
+}
+
+struct Reader<'a> {
+    saved: &'a Saved,
+    folder: &'a Path,
+    prune: bool,
+    draft: Draft,
+    /// What can be referred to.
+    names: HashMap<Kind, Names>,
+    /// By server.
+    pools: HashMap<String, Names>,
+    script_bytes: usize,
+}
+
+pub fn read(file: &FleetFile, saved: &Saved, prune: bool, problems: &Problems) -> Draft {
+    let Some(root) = Field::root(&file.root, problems).fields(KEYS) else { return Draft::default() };
+    let (names, pools, draft) = Default::default();
+    let mut reader = Reader { saved, folder: &file.folder, prune, draft, names, pools, script_bytes: 0 };
+    // Each section refers only to those before it.
+    let Definitions { registry, jobs } = &saved.definitions;
+    reader.draft.definitions.registry.credentials =
+        reader.section(root.get("credentials"), Kind::Credential, &registry.credentials, Reader::credential);
+    reader.draft.definitions.registry.servers =
+        reader.section(root.get("servers"), Kind::Server, &registry.servers, Reader::server);
+    reader.draft.definitions.registry.target_groups =
+        reader.section(root.get("target_groups"), Kind::TargetGroup, &registry.target_groups, Reader::target_group);
+    reader.draft.definitions.jobs = reader.section(root.get("jobs"), Kind::Job, jobs, Reader::job);
+    reader.draft
+}
+
+impl Reader<'_> {
+    fn section<T: Clone>(
+        &mut self,
+        section: Option<Field<'_>>,
+        kind: Kind,
+        saved: &BTreeMap<String, T>,
+        read: fn(&mut Self, &str, Field<'_>) -> Option<T>,
+    ) -> BTreeMap<String, T> {
+        let mut merged = if self.prune { BTreeMap::new() } else { saved.clone() };
+        let mut names = Names::of(merged.keys());
+        for (name, field) in self.named_entries(section, saved) {
+            names.add(&name);
+            match read(self, &name, field) {
+                Some(definition) => merged.insert(name, definition),
+                None => merged.remove(&name),
+            };
+        }
+        self.names.insert(kind, names);
+        merged
+    }
+
+    /// A saved name keeps its spelling, as history, collected rows and older versions of jobs all have it.
+    fn named_entries<'f, T>(
+        &mut self,
+        mapping: Option<Field<'f>>,
+        saved: &BTreeMap<String, T>,
+    ) -> Vec<(String, Field<'f>)> {
+        let (saved, mut given) = (Names::of(saved.keys()), Names::default());
+        let mut entries = mapping.and_then(Field::entries).unwrap_or_default();
+        entries.retain(|field| given.define(field.key, *field).is_some());
+        let spell = |field: Field<'f>| {
+            let name = saved.spelling(field.key).unwrap_or(field.key);
+            if name != field.key {
+                self.draft.warnings.push(format!("{} is saved as {name}, and keeps that spelling", field.key));
+            }
+            (name.to_owned(), field)
+        };
+        entries.into_iter().map(spell).collect()
+    }
+
+    fn reference(&self, kind: Kind, field: Field<'_>) -> Option<String> {
+        self.names[&kind].resolve(kind, field, self.prune)
+    }
+
+    fn credential_in(&self, fields: &Fields<'_>, key: &str) -> Option<String> {
+        self.reference(Kind::Credential, fields.get(key)?)
+    }
+}
+
+/// For text that is stored as it is.
+fn without_password<'a>(field: Field<'_>, text: &'a str) -> Option<&'a str> {
+    if Secrets::default().mask_script(text) == text {
+        Some(text)
+    } else {
+        field.refuse("it holds a password, and only credentials and steps' scripts are stored encrypted")
+    }
+}
+
+/// A star here is nearly always meant as a pattern, and an exclude with one would spare nothing.
+fn database_name(field: Field<'_>) -> Option<String> {
+    match field.text()? {
+        name if name.contains('*') => field.refuse("it names one database, so it has no *; patterns go in `databases`"),
+        name => Some(name.to_owned()),
+    }
+}

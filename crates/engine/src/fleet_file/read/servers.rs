@@ -1,0 +1,61 @@
+//! The `servers` section.
+
+use std::collections::BTreeMap;
+
+use sqlfleet_core::definitions::{Pool, Server};
+use sqlfleet_core::target::Address;
+
+use super::{Reader, database_name, without_password};
+use crate::fleet_file::Kind;
+use crate::fleet_file::field::Field;
+
+const KEYS: &[&str] = &["url", "credential", "refresh_credential", "max_connections", "keep_warm", "pools"];
+const POOL_KEYS: &[&str] = &["databases", "database", "query"];
+const MOST_CONNECTIONS: u32 = 10_000;
+
+impl Reader<'_> {
+    pub(super) fn server(&mut self, name: &str, field: Field<'_>) -> Option<Server> {
+        let fields = field.fields(KEYS)?;
+        self.draft.lines.insert((Kind::Server, name.to_owned(), 0), field.line);
+        let address = fields.require("url").and_then(|url| self.address(name, url));
+        let credential = self.credential_in(&fields, "credential");
+        let refresh_credential = self.credential_in(&fields, "refresh_credential");
+        let max_connections = fields.get("max_connections").and_then(|most| most.number(1..=MOST_CONNECTIONS));
+        let limit = max_connections.or(address.as_ref().map(Address::default_max_connections));
+        let keep_warm = fields.get("keep_warm").and_then(|warm| warm.number(0..=limit.unwrap_or(MOST_CONNECTIONS)));
+        let saved = self.saved.definitions.registry.servers.get(name);
+        let pools = self.named_entries(fields.get("pools"), saved.map_or(&BTreeMap::new(), |saved| &saved.pools));
+        let pools =
+            pools.into_iter().map(|(name, field)| (name, pool(field).unwrap_or(Pool::Databases(String::new()))));
+        let (pools, keep_warm) = (pools.collect(), keep_warm.unwrap_or(0));
+        if let Some(Address::Folder(_)) = address {
+            ["credential", "refresh_credential"].into_iter().for_each(|key| fields.forbid(key, "url: sqlite:"));
+        }
+        Some(Server { address: address?, credential, refresh_credential, max_connections, keep_warm, pools })
+    }
+
+    fn address(&mut self, server: &str, url: Field<'_>) -> Option<Address> {
+        let address = url.accept(Address::of_server(url.text()?, self.folder))?;
+        let Address::Folder(folder) = &address else { return Some(address) };
+        match std::fs::canonicalize(folder) {
+            Ok(folder) if folder.is_dir() => Some(Address::Folder(folder.display().to_string())),
+            Ok(_) => url.refuse("this is a file, and a server is a folder of SQLite files; name the folder"),
+            Err(_) => {
+                self.draft.warnings.push(format!("the folder of server {server} is not on this machine: {folder}"));
+                Some(address)
+            }
+        }
+    }
+}
+
+fn pool(field: Field<'_>) -> Option<Pool> {
+    let fields = field.fields(POOL_KEYS)?;
+    let rule = fields.one_of(&["databases", "query"])?;
+    if rule.key == "databases" {
+        fields.forbid("database", "databases");
+        return Some(Pool::Databases(rule.text()?.to_owned()));
+    }
+    let database = fields.require("database").and_then(database_name);
+    let sql = without_password(rule, rule.text()?)?.to_owned();
+    Some(Pool::Query { database: database?, sql })
+}

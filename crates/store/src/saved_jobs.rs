@@ -1,0 +1,133 @@
+//! Reads saved jobs and their versions.
+
+use std::collections::{BTreeMap, HashMap};
+
+use jiff::Timestamp;
+use sqlfleet_core::definitions::{Definitions, Job, JobStep, StoredScript, Timing, folded};
+use sqlfleet_core::schedule::Schedule;
+use uuid::Uuid;
+
+use crate::sql::{Row, Transaction, params};
+use crate::{JobKey, Result, Store, registry};
+
+macro_rules! select_jobs {
+    ($rest:literal) => {
+        concat!(
+            "select job_key, id, name, description, enabled, version, schedule, schedule_time, next_slot, fired_until
+             from jobs ",
+            $rest
+        )
+    };
+}
+
+/// A job without its steps.
+#[derive(Clone, Debug)]
+pub struct JobRecord {
+    pub key: JobKey,
+    pub id: Uuid,
+    pub name: String,
+    pub description: String,
+    pub enabled: bool,
+    pub version: u32,
+    pub schedule: Option<Schedule>,
+    pub timing: Timing,
+    /// The job database's time when this was read.
+    pub read_time: Timestamp,
+}
+
+pub struct JobVersion {
+    pub version: u32,
+    pub step_names: Vec<String>,
+}
+
+/// Every definition, as it stood at one moment.
+pub struct Saved {
+    pub definitions: Definitions,
+    pub records: BTreeMap<String, JobRecord>,
+    pub now: Timestamp,
+    pub(crate) revision: i64,
+    /// For each of a job's current steps.
+    pub(crate) script_keys: HashMap<JobKey, Vec<i64>>,
+}
+
+impl Store {
+    pub fn saved(&self) -> Result<Saved> {
+        self.read(|tx| {
+            // First, so that a change made while the rest is read makes this stale.
+            let revision = tx.one("select revision from counters", params![])?;
+            let sql = "select j.job_key, s.script_key, s.definition, c.script, c.sealed from jobs j
+                join job_steps s on s.job_key = j.job_key and s.version = j.version
+                join scripts c on c.script_key = s.script_key
+                order by j.job_key, s.step_id";
+            let (mut steps, mut script_keys) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
+            for (job, script_key, step) in tx.all(sql, params![], |row| Ok((row.get()?, row.get()?, step(row)?)))? {
+                steps.entry(job).or_default().push(step);
+                script_keys.entry(job).or_default().push(script_key);
+            }
+            let records = BTreeMap::from_iter(records(tx)?.into_iter().map(|record| (record.name.clone(), record)));
+            let jobs = records.values().map(|record| {
+                let JobRecord { key, name, description, enabled, schedule, .. } = record.clone();
+                (name, Job { description, enabled, schedule, steps: steps.remove(&key).unwrap_or_default() })
+            });
+            let definitions = Definitions { registry: registry::registry(tx)?, jobs: jobs.collect() };
+            Ok(Saved { definitions, records, now: tx.now, revision, script_keys })
+        })
+    }
+
+    /// By name.
+    pub fn job_records(&self) -> Result<Vec<JobRecord>> {
+        self.read(records)
+    }
+
+    pub fn job_record(&self, name: &str) -> Result<Option<JobRecord>> {
+        self.read(|tx| record_named(tx, name))
+    }
+
+    /// The oldest first.
+    pub fn job_versions(&self, job: JobKey) -> Result<Vec<JobVersion>> {
+        let sql = "select version, name from job_steps where job_key = $1 order by version, step_id";
+        let steps: Vec<(u32, String)> =
+            self.read(|tx| tx.all(sql, params![job], |row| Ok((row.get()?, row.get()?))))?;
+        let version = |steps: &[(u32, String)]| JobVersion {
+            version: steps[0].0,
+            step_names: steps.iter().map(|(_, name)| name.clone()).collect(),
+        };
+        Ok(steps.chunk_by(|a, b| a.0 == b.0).map(version).collect())
+    }
+
+    /// None if the job has no such version.
+    pub fn steps_of_version(&self, job: JobKey, version: u32) -> Result<Vec<(JobStep, StoredScript)>> {
+        let sql = "select s.definition, c.script, c.sealed from job_steps s
+            join scripts c on c.script_key = s.script_key
+            where s.job_key = $1 and s.version = $2 order by s.step_id";
+        self.read(|tx| tx.all(sql, params![job, version], step))
+    }
+}
+
+pub(crate) fn records(tx: &mut Transaction<'_>) -> Result<Vec<JobRecord>> {
+    let now = tx.now;
+    tx.all(select_jobs!("order by folded_name"), params![], |row| record(row, now))
+}
+
+pub(crate) fn record_named(tx: &mut Transaction<'_>, name: &str) -> Result<Option<JobRecord>> {
+    let now = tx.now;
+    Ok(tx.all(select_jobs!("where folded_name = $1"), params![folded(name)], |row| record(row, now))?.pop())
+}
+
+fn record(row: &mut Row<'_>, read_time: Timestamp) -> Result<JobRecord> {
+    Ok(JobRecord {
+        key: row.get()?,
+        id: row.get()?,
+        name: row.get()?,
+        description: row.get()?,
+        enabled: row.get()?,
+        version: row.get()?,
+        schedule: row.optional_json()?,
+        timing: Timing { schedule_time: row.get()?, next_slot: row.get()?, fired_until: row.get()? },
+        read_time,
+    })
+}
+
+fn step(row: &mut Row<'_>) -> Result<(JobStep, StoredScript)> {
+    Ok((row.json()?, StoredScript { text: row.get()?, sealed: row.get()? }))
+}

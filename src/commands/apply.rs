@@ -1,0 +1,87 @@
+//! `apply`, `export` and `schema`.
+
+use std::io::{self, BufWriter, Write};
+
+use anyhow::anyhow;
+use sqlfleet_core::value::Value;
+use sqlfleet_engine::fleet_file::{Action, Applied, ApplyOptions, Difference, Document, FleetFile};
+use sqlfleet_engine::output::{Format, printable};
+
+use crate::context::Context;
+use crate::exit::{Error, Exit, Outcome};
+use crate::fleet_cli::ApplyArgs;
+use crate::listing::{self, Listing};
+use crate::report::say;
+
+pub fn apply(context: &Context, &ApplyArgs { ref file, dry_run, prune }: &ApplyArgs) -> Outcome {
+    let file = FleetFile::read(file)?;
+    let Applied { differences, warnings } = context.service()?.apply(&file, ApplyOptions { dry_run, prune })?;
+    let printed = match context.format {
+        None | Some(Format::Table) => listing::to_stdout(|out| write_diffs(&differences, out)),
+        format => print_rows(&differences, format),
+    };
+    warnings.iter().for_each(|warning| say(format_args!("warning: {warning}")));
+    let [created, changed, deleted] = [Action::Create, Action::Change, Action::Delete]
+        .map(|action| differences.iter().filter(|difference| difference.action == action).count());
+    match (differences.is_empty(), dry_run) {
+        (true, _) => say("No changes."),
+        (_, true) => say(format_args!("Dry run: {created} to create, {changed} to change, {deleted} to delete.")),
+        (_, false) => say(format_args!("Applied: {created} created, {changed} changed, {deleted} deleted.")),
+    }
+    for Difference { name, .. } in differences.iter().filter(|difference| difference.starts_at_once) {
+        say_it_starts(name, dry_run);
+    }
+    printed.map(|()| Exit::Success)
+}
+
+/// This is how jobs get started by accident.
+pub fn say_it_starts(job: &str, dry_run: bool) {
+    let starts = if dry_run { "would start" } else { "starts" };
+    say(format_args!(
+        "Job {job} {starts} at once, or as soon as an agent runs: its schedule has a time that has passed."
+    ));
+}
+
+fn write_diffs(differences: &[Difference], out: &mut dyn Write) -> io::Result<()> {
+    let mut out = BufWriter::new(out);
+    for Difference { action, kind, name, diff, new_version, .. } in differences {
+        let version = new_version.map(|version| format!(" (version {version})")).unwrap_or_default();
+        writeln!(out, "{action} {kind} {}{version}", printable(name))?;
+        diff.lines().try_for_each(|line| writeln!(out, "  {line}"))?;
+    }
+    out.flush()
+}
+
+fn print_rows(differences: &[Difference], format: Option<Format>) -> Result<(), Error> {
+    let rows = Listing::new(&["action", "kind", "name", "new_version", "starts_at_once", "diff"], |visit| {
+        differences.iter().try_for_each(|difference| {
+            visit(&[
+                Value::Text(difference.action.into()),
+                Value::Text(difference.kind.into()),
+                Value::Text(&difference.name),
+                difference.new_version.map_or(Value::Null, |version| Value::Int(version.into())),
+                Value::Bool(difference.starts_at_once),
+                Value::Text(&difference.diff),
+            ])
+        })
+    });
+    listing::print(&rows, format)
+}
+
+pub fn export(context: &Context) -> Outcome {
+    print_document(&context.service()?.export()?, context.format)
+}
+
+pub fn print_document(document: &Document, format: Option<Format>) -> Outcome {
+    let text = match format {
+        None | Some(Format::Table) => document.yaml(),
+        Some(Format::Json) => serde_json::to_string_pretty(document)? + "\n",
+        Some(Format::Jsonl) => serde_json::to_string(document)? + "\n",
+        Some(Format::Csv) => return Err(anyhow!("this has no rows; leave --format out for YAML, or give json").into()),
+    };
+    listing::to_stdout(|out| out.write_all(text.as_bytes())).map(|()| Exit::Success)
+}
+
+pub fn schema() -> Outcome {
+    listing::to_stdout(|out| out.write_all(include_bytes!("../../schema/fleet.json"))).map(|()| Exit::Success)
+}

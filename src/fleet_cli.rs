@@ -1,0 +1,43 @@
+//! The grammar of the commands that work on saved definitions.
+
+use std::path::PathBuf;
+
+use clap::{Args, Subcommand};
+
+#[derive(Args)]
+pub struct ApplyArgs {
+    /// A fleet file in YAML or JSON, or - for standard input
+    pub file: PathBuf,
+    /// Show what would change, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Also delete what the file does not define. A job goes with its history
+    #[arg(long)]
+    pub prune: bool,
+}
+
+#[derive(Subcommand)]
+pub enum JobCommand {
+    /// List the saved jobs, with their next runs
+    List,
+    /// Show a job's steps, versions and next runs
+    Show {
+        #[command(flatten)]
+        job: JobName,
+        /// Show the steps of this version [default: the current one]
+        #[arg(long, value_name = "N")]
+        version: Option<u32>,
+    },
+    /// Let a job's schedule start it. One that missed a run starts at once
+    Enable(JobName),
+    /// Keep a job's schedule from starting it. Active executions go on
+    Disable(JobName),
+    /// Delete a job, with its versions and its history
+    Delete(JobName),
+}
+
+#[derive(Args)]
+pub struct JobName {
+    /// A saved job's name
+    pub name: String,
+}
