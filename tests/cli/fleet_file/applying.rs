@@ -112,6 +112,16 @@ fn files_saved_on_windows_say_the_same() {
 }
 
 #[test]
+fn json_may_escape_a_character_as_two_halves() {
+    let user = User::new();
+    apply(&user, FLEET, &[]).ok();
+    let step =
+        r#"{"name": "s", "target_group": "all", "max_parallelism": 8.0, "sql": "select '\ud83d\ude00\\ud83d\u00e9'"}"#;
+    apply(&user, format!(r#"{{"jobs": {{"j": {{"description": null, "steps": [{step}]}}}}}}"#), &[]).ok();
+    assert_eq!(show(&user, "j")["steps"][0]["sql"], r"select '😀\ud83dé'");
+}
+
+#[test]
 fn anchors_lend_their_entries() {
     let user = User::new();
     let steps = "[{ <<: *usual, name: a }, { <<: *usual, name: b, sql: select 2 }]";

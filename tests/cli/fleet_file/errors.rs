@@ -27,6 +27,8 @@ target_groups:
     include:
       - { server: pg }
       - { server: s1 }
+      - { server: s3 }
+      - { server: pg, databases: [a, "b "] }              # ends with a space
       - { server: hree }                                  # did you mean `here`
       - { server: pg, pool: gould }                       # did you mean `gold`
       - { server: here, schemas: "*" }                    # is for PostgreSQL
@@ -88,6 +90,7 @@ fn a_file_that_is_no_fleet_file_prunes_nothing() {
         (b"{}\n---\n{}", "fleet.yaml:3: a fleet file is one document"),
         (b"jobs:\n\0\0\0", "fleet.yaml:2: the file holds a NUL"),
         (b"jobs:\n  a: [\n b: }", "this is not YAML"),
+        ("jobs:\n  a:\u{a0}b\n  c: d".as_bytes(), "line 2 has a no-break space"),
         (b"jobs:\n  caf\xe9:", "line 2: the file is not UTF-8"),
     ] {
         apply(&user, file, &["--prune"]).exits(2).says(words);

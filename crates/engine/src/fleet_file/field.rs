@@ -85,7 +85,8 @@ impl<'a> Field<'a> {
     }
 
     pub fn number<T: FromStr + PartialOrd + Display>(self, range: RangeInclusive<T>) -> Option<T> {
-        let number = self.text()?.parse().ok().filter(|number| range.contains(number));
+        let text = self.text()?;
+        let number = text.strip_suffix(".0").unwrap_or(text).parse().ok().filter(|number| range.contains(number));
         number.or_else(|| self.refuse(format_args!("give a number from {} to {}", range.start(), range.end())))
     }
 

@@ -1,9 +1,11 @@
 //! YAML, and so JSON, as a tree that knows its lines. Scalars keep their text: `0123` and `no` are what they say.
 
+use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use saphyr_parser::{Event, Parser, ScalarStyle};
+use serde::de::IgnoredAny;
 
 use super::Problem;
 
@@ -69,6 +71,23 @@ fn problem(line: u32, message: impl Into<String>) -> Problem {
     Problem { line: Some(line), message: message.into() }
 }
 
+/// JSON may escape one character as two halves, which the YAML parser does not take.
+fn join_surrogates(text: &str) -> Cow<'_, str> {
+    const PAIR: usize = r"\ud83d\ude00".len();
+    if !text.contains(r"\u") || serde_json::from_str::<IgnoredAny>(text).is_err() {
+        return text.into();
+    }
+    let (mut joined, mut rest) = (String::new(), text);
+    while let Some(at) = rest.find('\\') {
+        let whole = rest.get(at..at + PAIR).and_then(|pair| serde_json::from_str::<char>(&format!("\"{pair}\"")).ok());
+        // Any other escape is passed with its second character, which may be a backslash.
+        let (kept, skipped) = if whole.is_some() { (at, at + PAIR) } else { (at + 2, at + 2) };
+        joined.extend(rest[..kept].chars().chain(whole));
+        rest = &rest[skipped..];
+    }
+    (joined + rest).into()
+}
+
 impl Builder {
     fn read(&mut self, text: &str) -> Result<Node, Problem> {
         // The parser would take it for the end of the file.
@@ -76,9 +95,13 @@ impl Builder {
             let line = before.matches('\n').count() as u32 + 1;
             return Err(problem(line, "the file holds a NUL character; save it as UTF-8"));
         }
-        for event in Parser::new_from_str(text) {
+        let text = join_surrogates(text);
+        for event in Parser::new_from_str(&text) {
             let (event, span) = event.map_err(|error| {
-                let mend = "check the indentation, which takes spaces, and quote text that holds any of : # * & { [";
+                let mend = match text.lines().take(error.marker().line()).position(|line| line.contains('\u{a0}')) {
+                    Some(index) => format!("line {} has a no-break space, which only looks like a space", index + 1),
+                    None => "check the indentation, and quote text that holds any of : # * & { [".to_owned(),
+                };
                 problem(error.marker().line() as u32, format!("this is not YAML ({}); {mend}", error.info()))
             })?;
             self.take(event, span.start.line() as u32)?;

@@ -47,10 +47,11 @@ impl Reader<'_> {
         if stays_disabled {
             self.draft.warnings.push(format!("job {name} stays disabled, as the file does not say `enabled: true`"));
         }
+        let unless_null = |key| fields.get(key).filter(|field| !field.is_null());
         Some(Job {
-            description: fields.get("description").and_then(Field::any_text).unwrap_or_default().to_owned(),
+            description: unless_null("description").and_then(Field::any_text).unwrap_or_default().to_owned(),
             enabled: fields.get("enabled").and_then(Field::flag).unwrap_or(!stays_disabled),
-            schedule: fields.get("schedule").filter(|field| !field.is_null()).and_then(schedule),
+            schedule: unless_null("schedule").and_then(schedule),
             steps,
         })
     }

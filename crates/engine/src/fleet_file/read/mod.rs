@@ -110,8 +110,9 @@ impl Reader<'_> {
         self.names[&kind].resolve(kind, field, self.prune)
     }
 
+    /// One that is misnamed still counts as given, or every step on its server would be said to lack a login.
     fn credential_in(&self, fields: &Fields<'_>, key: &str) -> Option<String> {
-        self.reference(Kind::Credential, fields.get(key)?)
+        fields.get(key).map(|field| self.reference(Kind::Credential, field).unwrap_or_default())
     }
 }
 
@@ -124,9 +125,16 @@ fn without_password<'a>(field: Field<'_>, text: &'a str) -> Option<&'a str> {
     }
 }
 
-/// A star here is nearly always meant as a pattern, and an exclude with one would spare nothing.
+/// A stray space can't be seen, and an exclude with one would spare nothing.
+fn name_or_pattern(field: Field<'_>) -> Option<&str> {
+    field
+        .text()
+        .and_then(|name| if name.trim() == name { Some(name) } else { field.refuse("it starts or ends with a space") })
+}
+
+/// A star here is nearly always meant as a pattern.
 fn database_name(field: Field<'_>) -> Option<String> {
-    match field.text()? {
+    match name_or_pattern(field)? {
         name if name.contains('*') => field.refuse("it names one database, so it has no *; patterns go in `databases`"),
         name => Some(name.to_owned()),
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use sqlfleet_core::definitions::{Pool, Server};
 use sqlfleet_core::target::Address;
 
-use super::{Reader, database_name, without_password};
+use super::{Reader, database_name, name_or_pattern, without_password};
 use crate::fleet_file::Kind;
 use crate::fleet_file::field::Field;
 
@@ -53,7 +53,7 @@ fn pool(field: Field<'_>) -> Option<Pool> {
     let rule = fields.one_of(&["databases", "query"])?;
     if rule.key == "databases" {
         fields.forbid("database", "databases");
-        return Some(Pool::Databases(rule.text()?.to_owned()));
+        return Some(Pool::Databases(name_or_pattern(rule)?.to_owned()));
     }
     let database = fields.require("database").and_then(database_name);
     let sql = without_password(rule, rule.text()?)?.to_owned();

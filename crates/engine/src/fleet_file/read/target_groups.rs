@@ -3,7 +3,7 @@
 use sqlfleet_core::definitions::{Catalogue, Databases, Member, TargetGroup};
 
 use super::names::Names;
-use super::{Reader, database_name, without_password};
+use super::{Reader, database_name, name_or_pattern, without_password};
 use crate::fleet_file::Kind;
 use crate::fleet_file::field::Field;
 
@@ -35,7 +35,7 @@ impl Reader<'_> {
     fn members(&mut self, item: Field<'_>) -> Option<Vec<Member>> {
         let fields = item.fields(MEMBER_KEYS)?;
         let server = fields.require("server").and_then(|server| self.reference(Kind::Server, server));
-        let schemas = fields.get("schemas").and_then(Field::text).map(str::to_owned);
+        let schemas = fields.get("schemas").and_then(name_or_pattern).map(str::to_owned);
         let refresh_credential = self.credential_in(&fields, "refresh_credential");
         let choices = match fields.at_most_one_of(&["database", "databases", "pool", "catalogue"]) {
             None => vec![Databases::All],
@@ -57,7 +57,7 @@ impl Reader<'_> {
 }
 
 fn databases(field: Field<'_>) -> Option<Databases> {
-    let name = field.text()?.to_owned();
+    let name = name_or_pattern(field)?.to_owned();
     Some(if name.contains('*') { Databases::Matching(name) } else { Databases::Named(name) })
 }
 
