@@ -9,6 +9,7 @@ use sqlfleet_core::step::Mode;
 use sqlfleet_core::table_name::TableName;
 use sqlfleet_engine::output::Format;
 
+use crate::agent_cli::AgentArgs;
 use crate::fleet_cli::{ApplyArgs, JobCommand};
 
 const EXAMPLES: &str = "\
@@ -73,6 +74,8 @@ pub enum Command {
     Export,
     /// Print the JSON Schema of fleet files, for editors
     Schema,
+    /// Run saved jobs on their schedules, until stopped
+    Agent(AgentArgs),
     /// Look at and manage saved jobs
     #[command(subcommand)]
     Job(JobCommand),
@@ -83,7 +86,7 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct TargetArgs {
-    /// SQLite files, or a URL such as postgres://user@host/tenant_*. Quote any that holds a *
+    /// A target group's name, SQLite files, or a URL such as postgres://user@host/tenant_*. Quote any that holds a *
     #[arg(required = true, value_name = "TARGET")]
     pub targets: Vec<String>,
     /// Leave out a database, by name, pattern, path or URL. May be repeated
@@ -161,6 +164,9 @@ pub struct ExecArgs {
 pub enum ExecutionCommand {
     /// List executions, the newest first
     List {
+        /// Only this job's
+        #[arg(long, value_name = "NAME")]
+        job: Option<String>,
         /// How many
         #[arg(long, default_value_t = 20)]
         limit: u32,
@@ -209,7 +215,7 @@ where
     PossibleValuesParser::new(names).try_map(|name| name.parse::<T>())
 }
 
-fn concurrency(text: &str) -> Result<u32, &'static str> {
+pub fn concurrency(text: &str) -> Result<u32, &'static str> {
     let tier = ["JA100", "JA200", "JA400", "JA800"].iter().any(|tier| tier.eq_ignore_ascii_case(text));
     let number = if tier { &text[2..] } else { text }.parse().ok();
     number
@@ -225,7 +231,7 @@ fn lease(text: &str) -> Result<Duration, String> {
     duration_within(text, "2s", "1h")
 }
 
-fn duration_within(text: &str, least: &str, most: &str) -> Result<Duration, String> {
+pub fn duration_within(text: &str, least: &str, most: &str) -> Result<Duration, String> {
     let parse = |text| humantime::parse_duration(text).map_err(|error| error.to_string());
     let (duration, range) = (parse(text)?, parse(least)?..=parse(most)?);
     if range.contains(&duration) { Ok(duration) } else { Err(format!("give a time from {least} to {most}")) }

@@ -1,15 +1,18 @@
 //! What every command starts from: the environment, the job database and the async runtime.
 
+use std::collections::HashMap;
 use std::env;
+use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail};
+use sqlfleet_core::definitions::folded;
 use sqlfleet_core::step::Destination;
 use sqlfleet_core::table_name::TableName;
 use sqlfleet_core::target::{Address, Environment, Exclude, Selector};
 use sqlfleet_engine::output::{FileFormat, Format};
-use sqlfleet_engine::{JobDatabase, Run, Service};
+use sqlfleet_engine::{JobDatabase, Selection, Service};
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -26,9 +29,11 @@ pub struct Context {
     pub lease: Duration,
     pub format: Option<Format>,
     pub runtime: Runtime,
-    /// The run that the next signal cancels.
-    running: Arc<Mutex<Option<Run>>>,
+    on_signal: Arc<Mutex<Vec<Response>>>,
 }
+
+/// What one signal does.
+pub type Response = Box<dyn FnOnce() + Send>;
 
 impl Context {
     pub fn new(global: Global) -> Result<Self> {
@@ -60,7 +65,7 @@ impl Context {
             lease: global.lease,
             format: global.format,
             runtime,
-            running: Arc::default(),
+            on_signal: Arc::default(),
         })
     }
 
@@ -69,13 +74,30 @@ impl Context {
     }
 
     /// An error names a target by its place, since its text may hold a password.
-    pub fn selectors(&self, targets: &[String]) -> Result<Vec<Selector>> {
-        let parse =
-            |(at, text): (_, &String)| Selector::parse(text, &self.environment).with_context(|| format!("target {at}"));
-        (1..).zip(targets).map(parse).collect()
+    pub fn selection(&self, service: Option<&Service>, targets: &[String], excludes: &[String]) -> Result<Selection> {
+        let mut saved = HashMap::new();
+        if let Some(service) = service {
+            if may_name_a_group(targets) { service.load_registry() } else { service.load_servers() }?;
+            saved.extend(service.fleet().registry().target_groups.keys().map(|name| (folded(name), name.clone())));
+        }
+        let (mut selectors, mut groups) = (Vec::new(), Vec::new());
+        for (at, text) in (1..).zip(targets) {
+            let is_file = || Path::new(text).is_file();
+            match saved.get(&folded(text)) {
+                Some(_) if is_file() => bail!("{text} is both a target group and a file; write ./{text} for the file"),
+                Some(group) => groups.extend((!groups.contains(group)).then(|| group.clone())),
+                None if !saved.is_empty() && !text.contains(['/', ':', '*', '.', '=']) && !Path::new(text).exists() => {
+                    bail!("{text} is neither a target group nor a file; `sqlfleet export` shows the groups")
+                }
+                None => {
+                    selectors.push(Selector::parse(text, &self.environment).with_context(|| format!("target {at}"))?)
+                }
+            }
+        }
+        Ok(Selection::new(selectors, groups, self.excludes(excludes)?))
     }
 
-    pub fn excludes(&self, excludes: &[String]) -> Result<Vec<Exclude>> {
+    fn excludes(&self, excludes: &[String]) -> Result<Vec<Exclude>> {
         let parse = |(at, text): (_, &String)| {
             Exclude::parse(text, &self.environment).with_context(|| format!("--exclude {at}"))
         };
@@ -93,15 +115,15 @@ impl Context {
         if extension.is_some() && matches!(selector.address, Address::Folder(_)) {
             bail!("it takes a database; write a file with -o {database}");
         }
-        Ok((Destination { address: selector.address.clone(), database, table }, selector))
+        Ok((Destination { address: selector.address.clone(), database, table, exists: false }, selector))
     }
 
-    /// From now on Ctrl-C, SIGTERM and SIGHUP cancel the run, if there is one, and otherwise end the process.
+    /// From now on Ctrl-C, SIGTERM and SIGHUP get the next response, or end the process if there is none.
     pub fn catch_signals(&self) -> Result<()> {
         let _inside = self.runtime.enter();
         let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
         let mut hangup = (!ignores_hangups()).then(|| signal(SignalKind::hangup())).transpose()?;
-        let running = self.running.clone();
+        let responses = self.on_signal.clone();
         self.runtime.spawn(async move {
             loop {
                 tokio::select! {
@@ -110,23 +132,37 @@ impl Context {
                     // A closing terminal can send two, and the second must not cut the stopping short.
                     _ = async { hangup.as_mut()?.recv().await }, if hangup.is_some() => hangup = None,
                 }
-                let Some(run) = running.lock().unwrap_or_else(PoisonError::into_inner).take() else {
+                let Some(respond) = responses.lock().unwrap_or_else(PoisonError::into_inner).pop() else {
                     crate::whole_file::discard_and_exit(Exit::Interrupted as i32);
                 };
-                run.cancel();
-                say("\nStopping at the servers. A second Ctrl-C leaves at once, with the running targets unknown.");
+                respond();
             }
         });
         Ok(())
     }
 
-    /// Does `work` with the run open to signals. Also returns whether one came.
-    pub fn cancelable<T>(&self, run: &Run, work: impl Future<Output = T>) -> (T, bool) {
-        let swap = |run| std::mem::replace(&mut *self.running.lock().unwrap_or_else(PoisonError::into_inner), run);
-        swap(Some(run.clone()));
+    /// Does `work`, with a response for each signal in turn. Also returns whether one came.
+    pub fn responding<T>(&self, mut responses: Vec<Response>, work: impl Future<Output = T>) -> (T, bool) {
+        let swap = |new| std::mem::replace(&mut *self.on_signal.lock().unwrap_or_else(PoisonError::into_inner), new);
+        let count = responses.len();
+        responses.reverse();
+        swap(responses);
         let value = self.runtime.block_on(work);
-        (value, swap(None).is_none())
+        (value, swap(Vec::new()).len() < count)
     }
+
+    pub fn cancelable<T>(&self, cancel: impl FnOnce() + Send + 'static, work: impl Future<Output = T>) -> (T, bool) {
+        let respond = || {
+            cancel();
+            say("\nStopping at the servers. A second Ctrl-C leaves at once, with the running targets unknown.");
+        };
+        self.responding(vec![Box::new(respond)], work)
+    }
+}
+
+/// If not, the job database need not be asked.
+pub fn may_name_a_group(targets: &[String]) -> bool {
+    targets.iter().any(|text| !text.contains(['/', ':', '*']))
 }
 
 /// As under `nohup`, which a handler of ours would undo. The lowest bit of the mask is SIGHUP.

@@ -28,6 +28,17 @@ pub enum JobCommand {
         #[arg(long, value_name = "N")]
         version: Option<u32>,
     },
+    /// Start a job now, whether or not it is enabled
+    Start {
+        #[command(flatten)]
+        job: JobName,
+        /// Wait for its end. With no resident agent, this command does the work
+        #[arg(long)]
+        wait: bool,
+        /// Run an older version of its steps
+        #[arg(long, value_name = "N")]
+        version: Option<u32>,
+    },
     /// Let a job's schedule start it. One that missed a run starts at once
     Enable(JobName),
     /// Keep a job's schedule from starting it. Active executions go on

@@ -1,11 +1,13 @@
 //! The `sqlfleet` command.
 
+mod agent_cli;
 mod arguments;
 mod cli;
 mod commands;
 mod context;
 mod exit;
 mod fleet_cli;
+mod health;
 mod listing;
 mod output_file;
 mod progress;

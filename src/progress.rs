@@ -4,27 +4,50 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use sqlfleet_engine::{Counts, Run};
+use sqlfleet_drivers::blocking;
+use sqlfleet_engine::output::printable;
+use sqlfleet_engine::{Counts, Run, Service, StepExecution};
 
 const REDRAW: Duration = Duration::from_millis(100);
 
-/// Draws until it is dropped, and then clears the bar.
-pub async fn show(run: &Run) -> Infallible {
+/// Each draws until it is dropped, and then clears the bar.
+pub async fn of_run(run: &Run) -> Infallible {
+    let bar = bar().await;
+    loop {
+        let Counts { total, running, done, failed, .. } = run.counts();
+        let is_waiting = running == 0 && done < total && run.output().is_none();
+        let why = if is_waiting { " (in back-off, or other work fills the servers)" } else { "" };
+        draw(&bar, done, total, &format!("{running} running{why}, {failed} failed"));
+        tokio::time::sleep(REDRAW).await;
+    }
+}
+
+pub async fn of_job(service: &Service, id: String) -> Infallible {
+    let bar = bar().await;
+    while !bar.is_hidden() {
+        let (service, id) = (service.clone(), id.clone());
+        if let Ok(execution) = blocking(move || service.execution(&id)).await {
+            let StepExecution { name, tally, .. } = execution.last_step();
+            let about = format!("{} failed, in step {}", tally.failed + tally.timed_out, printable(name));
+            draw(&bar, tally.total() - tally.active, tally.total(), &about);
+        }
+        tokio::time::sleep(REDRAW * 3).await;
+    }
+    std::future::pending().await
+}
+
+async fn bar() -> ProgressBar {
     // A quick run needs no bar.
     tokio::time::sleep(REDRAW).await;
     let style = ProgressStyle::with_template("{wide_bar:.cyan/blue} {human_pos}/{human_len} done, {msg}");
-    let bar =
-        ProgressBar::new(0).with_style(style.expect("the template is valid")).with_finish(ProgressFinish::AndClear);
-    loop {
-        let Counts { total, running, done, failed, .. } = run.counts();
-        bar.update(|state| {
-            state.set_len(total as u64);
-            state.set_pos(done as u64);
-        });
-        let left = if done == 0 { String::new() } else { format!(", {:#} left", indicatif::HumanDuration(bar.eta())) };
-        let is_waiting = running == 0 && done < total && run.output().is_none();
-        let why = if is_waiting { " (in back-off, or other commands fill the servers)" } else { "" };
-        bar.set_message(format!("{running} running{why}, {failed} failed{left}"));
-        tokio::time::sleep(REDRAW).await;
-    }
+    ProgressBar::new(0).with_style(style.expect("the template is valid")).with_finish(ProgressFinish::AndClear)
+}
+
+fn draw(bar: &ProgressBar, done: usize, total: usize, about: &str) {
+    bar.update(|state| {
+        state.set_len(total as u64);
+        state.set_pos(done as u64);
+    });
+    let left = if done == 0 { String::new() } else { format!(", {:#} left", indicatif::HumanDuration(bar.eta())) };
+    bar.set_message(format!("{about}{left}"));
 }

@@ -7,7 +7,7 @@ use indicatif::HumanCount;
 use sqlfleet_core::step::Mode;
 use sqlfleet_core::summary::FailureGroup;
 use sqlfleet_engine::output::printable;
-use sqlfleet_engine::{Counts, Execution, Merged, StepExecution, Summary};
+use sqlfleet_engine::{Counts, Execution, Merged, Service, StepExecution, StoreError, Summary};
 
 const GROUPS_SHOWN: usize = 10;
 const NAMES_SHOWN: usize = 5;
@@ -35,19 +35,47 @@ pub fn short_id(execution: &Execution) -> String {
 }
 
 /// `this_run` says what this process adds, such as the rows and the time.
-pub fn step(execution: &Execution, step: &StepExecution, summary: &Summary, this_run: &str) {
-    let (tally, id) = (step.tally, short_id(execution));
+pub fn execution(service: &Service, execution: &Execution, this_run: &str) -> Result<(), StoreError> {
+    let about = format!("({this_run}execution {})", short_id(execution));
+    let Some((job, version)) = execution.job.as_ref().zip(execution.job_version) else {
+        let only = execution.last_step();
+        step(execution, only, &service.summary(only)?, &format!("{} {about}.", outcomes(only)));
+        return Ok(());
+    };
+    say(format_args!("Job {job}, version {version} {about}."));
+    for (number, one) in (1..).zip(&execution.steps) {
+        let headline = format!("Step {number} of {}, {}: {}.", execution.step_count, one.name, outcomes(one));
+        step(execution, one, &service.summary(one)?, &headline);
+    }
+    let unreached = execution.step_count - execution.steps.len();
+    if unreached > 0 && !execution.lifecycle.is_active() {
+        say(format_args!("{} did not run.", count(unreached, "later step")));
+    }
+    Ok(())
+}
+
+fn outcomes(step: &StepExecution) -> String {
+    let tally = step.tally;
+    if tally.total() == 0 {
+        return if step.lifecycle.is_active() { "not listed yet" } else { "no target was listed" }.to_owned();
+    }
     let verb = if step.mode == Mode::ReadOnly { "answered" } else { "succeeded" };
     let others = [
         (tally.active, "not finished"),
         (tally.failed, "failed"),
         (tally.timed_out, "timed out"),
         (tally.canceled, "canceled"),
+        (tally.skipped, "skipped"),
     ];
     let others = others.into_iter().filter(|(number, _)| *number > 0);
     let others: String = others.map(|(number, what)| format!(", {} {what}", HumanCount(number as u64))).collect();
     let (succeeded, total) = (HumanCount(tally.succeeded as u64), count(tally.total(), "target"));
-    say(format_args!("{succeeded} of {total} {verb}{others} ({this_run}execution {id})."));
+    format!("{succeeded} of {total} {verb}{others}")
+}
+
+fn step(execution: &Execution, step: &StepExecution, summary: &Summary, headline: &str) {
+    let (tally, id) = (step.tally, short_id(execution));
+    say(headline);
     if summary.failures.is_empty() {
         return;
     }
@@ -66,9 +94,9 @@ pub fn step(execution: &Execution, step: &StepExecution, summary: &Summary, this
         }
     }
     say(format_args!("See each:    sqlfleet execution show {id} --failed"));
-    if !execution.lifecycle.is_active() {
-        let only_uncertain =
-            step.mode == Mode::AsIs && summary.partial + summary.unknown + tally.succeeded == tally.total();
+    if !execution.lifecycle.is_active() && !step.lifecycle.lets_job_go_on() {
+        let only_uncertain = step.mode == Mode::AsIs
+            && summary.partial + summary.unknown + tally.succeeded + tally.skipped == tally.total();
         let caution =
             if only_uncertain { " --repeat-uncertain   (only if the whole script may run there twice)" } else { "" };
         say(format_args!("Run again:   sqlfleet execution retry {id}{caution}"));

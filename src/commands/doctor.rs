@@ -1,7 +1,6 @@
 //! `doctor`.
 
 use sqlfleet_core::value::Value;
-use sqlfleet_engine::Fleet;
 use sqlfleet_engine::doctor::{Finding, Status, check_job_database, check_servers};
 use sqlfleet_engine::output::{Format, printable};
 
@@ -11,11 +10,10 @@ use crate::exit::{Exit, Outcome};
 use crate::listing::{self, Listing, optional};
 
 pub fn doctor(context: &Context, targets: &[String]) -> Outcome {
-    let selectors = context.selectors(targets)?;
     let mut findings = check_job_database(&context.job_database, context.lease);
-    let fleet = Fleet::new(&context.job_database);
-    let plan = targets::expand(context, &fleet, &selectors, &[])?;
-    findings.extend(context.runtime.block_on(check_servers(&fleet, &plan)));
+    findings.extend(targets::look_at(context, targets, &[], |fleet, plan| {
+        context.runtime.block_on(check_servers(fleet, &plan))
+    })?);
     let rows = Listing::new(&["subject", "check", "status", "detail", "mend"], |visit| {
         findings.iter().try_for_each(|Finding { subject, check, status, detail, mend }| {
             let [subject, check, status, detail] = [subject, *check, status.into(), detail].map(Value::Text);

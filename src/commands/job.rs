@@ -17,6 +17,7 @@ pub fn run(context: &Context, command: JobCommand) -> Outcome {
     match command {
         JobCommand::List => list(context),
         JobCommand::Show { job, version } => show(context, &job.name, version),
+        JobCommand::Start { job, wait, version } => super::start::start(context, &job.name, version, wait),
         JobCommand::Enable(job) => enable(context, &job.name),
         JobCommand::Disable(job) => disable(context, &job.name),
         JobCommand::Delete(job) => delete(context, &job.name),

@@ -1,3 +1,4 @@
+mod agent;
 mod apply;
 mod demo;
 mod doctor;
@@ -6,6 +7,7 @@ mod job;
 mod retry;
 mod run;
 mod show;
+mod start;
 mod targets;
 
 use crate::cli::{Cli, Command, ExecutionCommand};
@@ -23,8 +25,9 @@ pub fn run(Cli { command, global }: Cli) -> Outcome {
         Command::Apply(args) => apply::apply(&context, &args),
         Command::Export => apply::export(&context),
         Command::Schema => apply::schema(),
+        Command::Agent(args) => agent::run(&context, args),
         Command::Job(command) => job::run(&context, command),
-        Command::Execution(ExecutionCommand::List { limit }) => execution::list(&context, limit),
+        Command::Execution(ExecutionCommand::List { job, limit }) => execution::list(&context, job.as_deref(), limit),
         Command::Execution(ExecutionCommand::Show { execution, failed }) => show::show(&context, &execution.id, failed),
         Command::Execution(ExecutionCommand::Cancel(execution)) => execution::cancel(&context, &execution.id),
         Command::Execution(ExecutionCommand::Retry(args)) => retry::retry(&context, &args),

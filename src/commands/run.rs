@@ -37,17 +37,19 @@ struct Outlets {
 
 fn run(context: &Context, args: &RunArgs, mode: Mode, confirmed: bool, Outlets { file, table }: Outlets) -> Outcome {
     let (output, output_selector) = table.unzip();
-    let selectors = context.selectors(&args.targets.targets)?;
     let script = args.script.read()?.context("give the SQL with -c, or a file of it with -f")?;
     let variables = args.script.variables()?;
     warn_of_unused(variables.keys(), &script.text);
+    let service = context.service()?;
+    let selection = context.selection(Some(&service), &args.targets.targets, &args.targets.exclude)?;
     let defaults = Step::new(mode);
     let step = Step {
         mode,
         allow_use: args.allow_use,
         source: script.source,
         variables,
-        excludes: context.excludes(&args.targets.exclude)?,
+        target_groups: selection.groups.clone(),
+        excludes: selection.excludes.clone(),
         timeout: args.timeout.unwrap_or(defaults.timeout),
         retry: args.retries.map_or(defaults.retry, RetryPolicy::with_retries),
         max_connections: args.max_connections,
@@ -55,11 +57,11 @@ fn run(context: &Context, args: &RunArgs, mode: Mode, confirmed: bool, Outlets {
         output,
         ..defaults
     };
-    let engines = selectors.iter().map(|selector| selector.address.engine());
-    let mut program = Program::new(step, script.text.into(), engines).context(script.name)?;
-    let service = context.service()?;
+    let engines = selection.selectors.iter().map(|selector| selector.address.engine());
+    let mut program = Program::new(step, script.text.into(), engines).context(script.name.clone())?;
     targets::find_passwords(context, service.fleet(), output_selector.as_slice())?;
-    let plan = targets::expand(context, service.fleet(), &selectors, &program.step().excludes)?;
+    let plan = targets::expand(context, service.fleet(), &selection)?;
+    plan.servers.iter().try_for_each(|server| program.check_for(server.place.address.engine())).context(script.name)?;
     if mode != Mode::ReadOnly {
         refuse_mistyped_excludes(&plan)?;
     }
@@ -71,7 +73,7 @@ fn run(context: &Context, args: &RunArgs, mode: Mode, confirmed: bool, Outlets {
         confirm(&plan, &format!("{} ({mode})", program.step().source.file.as_deref().unwrap_or("the script")))?;
     }
     prepare_output(context, &service, &mut program)?;
-    complete(context, &service, &service.start(program, &plan)?, file)
+    complete(context, &service, &service.start(program, plan)?, file)
 }
 
 fn warn_of_unused<'a>(variables: impl Iterator<Item = &'a String>, script: &str) {
@@ -102,36 +104,36 @@ fn refuse_mistyped_excludes(plan: &Plan) -> Result<()> {
 }
 
 fn confirm(plan: &Plan, what: &str) -> Result<()> {
-    let servers: Vec<String> = plan.servers.iter().map(|server| server.address.name()).collect();
     let mut targets = Vec::new();
-    for (name, server) in servers.iter().zip(&plan.servers) {
-        targets.extend(server.databases.iter().map(|database| (name.as_str(), database.as_str())));
+    for server in &plan.servers {
+        targets.extend(server.databases.iter().map(|database| (server.place.name.as_str(), database.as_str())));
     }
     let excluded: Vec<_> = plan.left_out.iter().filter(|left_out| left_out.is_excluded).collect();
     let names = some_of(excluded.iter().map(|left_out| left_out.database.clone()), excluded.len());
     let mut notes = Vec::from_iter((!excluded.is_empty()).then(|| format!("excluded: {names}")));
-    for (address, unresolved) in plan.unresolved() {
+    for unresolved in &plan.unresolved {
         let outlook = if unresolved.failure.cause.is_transient() { "runs too if a retry can list it" } else { "fails" };
-        notes.push(format!("{}/{} {outlook}: {}", address.name(), unresolved.pattern, unresolved.failure));
+        notes.push(format!("{} {outlook}: {}", unresolved.what, unresolved.failure));
     }
     let may_run =
-        !targets.is_empty() || plan.unresolved().any(|(_, unresolved)| unresolved.failure.cause.is_transient());
+        !targets.is_empty() || plan.unresolved.iter().any(|unresolved| unresolved.failure.cause.is_transient());
     if may_run { prompt::to_run(what, targets, &notes) } else { Ok(()) }
 }
 
 /// Runs an execution to its end, and prints what came of it.
 pub fn complete(context: &Context, service: &Service, run: &Run, file: Option<OutputFile>) -> Outcome {
     let started = Instant::now();
-    let (ended, interrupted) = context.cancelable(run, async {
+    let to_cancel = run.clone();
+    let (ended, interrupted) = context.cancelable(move || to_cancel.cancel(), async {
         tokio::select! {
             ended = tokio::spawn(run.clone().complete()) => ended,
-            never = progress::show(run) => match never {},
+            never = progress::of_run(run) => match never {},
         }
     });
     let unrecorded = || format!("the run was stopped; `sqlfleet execution show {}` tells what is known", run.id());
     let (execution, merged) =
         ended.map_err(Error::after_start)?.with_context(unrecorded).map_err(Error::after_start)?;
-    let (step, took) = (&execution.steps[0], started.elapsed().as_secs_f64());
+    let (step, took) = (execution.last_step(), started.elapsed().as_secs_f64());
     let interrupted = interrupted && !execution.lifecycle.is_success();
     let has_rows = step.mode == Mode::ReadOnly && run.output().is_none();
     let rows = match run.output() {
@@ -149,12 +151,7 @@ pub fn complete(context: &Context, service: &Service, run: &Run, file: Option<Ou
     if step.mode == Mode::ReadOnly {
         report::rows(&run.counts(), &merged);
     }
-    report::step(
-        &execution,
-        step,
-        &service.summary(step).map_err(Error::after_start)?,
-        &format!("{rows}{took:.2} s, "),
-    );
+    report::execution(service, &execution, &format!("{rows}{took:.2} s, ")).map_err(Error::after_start)?;
     printed?;
     Ok(if interrupted { Exit::Interrupted } else { Exit::success_if(execution.lifecycle.is_success()) })
 }

@@ -14,9 +14,10 @@ use crate::exit::{Error, Exit, Outcome};
 use crate::listing::{self, Listing, optional};
 use crate::report;
 
-const COLUMNS: [&str; 10] = {
+const COLUMNS: [&str; 11] = {
     let [server, database] = TARGET_COLUMNS;
     [
+        "step",
         server,
         database,
         "lifecycle",
@@ -40,10 +41,7 @@ pub fn show(context: &Context, reference: &str, only_failed: bool) -> Outcome {
 
 pub fn summarise(service: &Service, execution: &Execution) -> Result<(), Error> {
     let about = format!("{}, started {:.0} by {}, ", execution.lifecycle, execution.create_time, execution.started_by);
-    for step in &execution.steps {
-        report::step(execution, step, &service.summary(step)?, &about);
-    }
-    Ok(())
+    Ok(report::execution(service, execution, &about)?)
 }
 
 pub fn print_targets(context: &Context, service: &Service, execution: &Execution, filter: Filter) -> Result<(), Error> {
@@ -55,14 +53,21 @@ pub fn print_targets(context: &Context, service: &Service, execution: &Execution
             writeln!(out)
         }),
         Some(Format::Jsonl) => write_json(|out| {
-            let mut write_line =
-                |target: TargetExecution<'_>| serde_json::to_writer(&mut *out, &target).map(|()| writeln!(out))?;
-            steps.iter().try_for_each(|targets| targets.try_for_each(io::Error::other, &mut write_line))
+            steps.iter().try_for_each(|targets| {
+                targets.try_for_each(io::Error::other, |target| {
+                    serde_json::to_writer(&mut *out, &Line { step: &targets.step.name, target })
+                        .map(|()| writeln!(out))?
+                })
+            })
         }),
         format => {
-            let rows = Listing::new(&COLUMNS, |visit| {
+            // An ad hoc run has no steps to tell apart.
+            let first = usize::from(execution.job.is_none());
+            let rows = Listing::new(&COLUMNS[first..], |visit| {
                 steps.iter().try_for_each(|targets| {
-                    targets.try_for_each(io::Error::other, |target| row(&target, format, visit))
+                    targets.try_for_each(io::Error::other, |target| {
+                        row(targets.step, &target, format, &mut |values| visit(&values[first..]))
+                    })
                 })
             });
             listing::print(&rows, format)
@@ -74,12 +79,13 @@ pub fn seconds(start: Option<Timestamp>, end: Option<Timestamp>) -> Option<f64> 
     Some(end?.duration_since(start?).as_millis() as f64 / 1000.0)
 }
 
-fn row(target: &TargetExecution<'_>, format: Option<Format>, visit: Visit<'_>) -> io::Result<()> {
+fn row(step: &StepExecution, target: &TargetExecution<'_>, format: Option<Format>, visit: Visit<'_>) -> io::Result<()> {
     let outcome = &target.outcome;
     // A target that waits for a retry has only its earlier attempt's error.
     let earlier = target.earlier_attempts.last().filter(|_| target.lifecycle.is_active());
     let error = earlier.unwrap_or(outcome).error.as_ref().map(ToString::to_string);
     visit(&[
+        Value::Text(&step.name),
         Value::Text(target.server),
         Value::Text(&target.name()),
         Value::Text(target.lifecycle.into()),
@@ -112,6 +118,13 @@ struct StepDocument<'a> {
     #[serde(flatten)]
     step: &'a StepExecution,
     targets: &'a Targets<'a>,
+}
+
+#[derive(Serialize)]
+struct Line<'a> {
+    step: &'a str,
+    #[serde(flatten)]
+    target: TargetExecution<'a>,
 }
 
 struct Targets<'a> {

@@ -12,6 +12,10 @@ use crate::lifecycle::Lifecycle;
 use crate::step::Step;
 use crate::transcript::Transcript;
 
+/// An agent's end is no fault of the target's, so even a step without retries is taken over. The bound is for a script
+/// that brings down whoever runs it.
+const TAKEOVERS: u32 = 10;
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Attempt {
     pub start_time: Option<Timestamp>,
@@ -72,7 +76,14 @@ impl Progress {
     pub fn conclude(&mut self, step: &Step, mut attempt: Attempt, took: Duration, jitter: f64) -> Next {
         self.count(&attempt, took);
         let Some(failure) = &mut attempt.error else { return Next::Done(attempt) };
-        match step.retry.next_delay(step.mode, failure.cause, attempt.effect, self.retries, jitter) {
+        let delay = match failure.cause {
+            Cause::AgentLost => {
+                let has_tries = self.retries < step.retry.retries.max(TAKEOVERS);
+                (step.is_saved && has_tries && step.mode.may_repeat(attempt.effect)).then_some(Duration::ZERO)
+            }
+            cause => step.retry.next_delay(step.mode, cause, attempt.effect, self.retries, jitter),
+        };
+        match delay {
             Some(delay) if delay < self.time_left(step) => {
                 self.retries += 1;
                 self.spent += delay;

@@ -67,6 +67,9 @@ pub enum Cause {
     AgentLost,
     #[strum(to_string = "not started")]
     NotStarted,
+    /// Another execution of the job is active on the target.
+    #[strum(to_string = "skipped")]
+    Overlap,
     #[strum(to_string = "error")]
     Other,
 }
@@ -92,6 +95,7 @@ impl Cause {
         match self {
             Self::Timeout => Lifecycle::TimedOut,
             Self::Canceled | Self::NotStarted => Lifecycle::Canceled,
+            Self::Overlap => Lifecycle::Skipped,
             _ => Lifecycle::Failed,
         }
     }

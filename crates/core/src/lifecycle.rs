@@ -34,8 +34,14 @@ impl Lifecycle {
         matches!(self, Self::Created | Self::InProgress | Self::WaitingForChildJobExecutions | Self::WaitingForRetry)
     }
 
+    /// Whether every target succeeded. One that was skipped did not.
     pub fn is_success(self) -> bool {
-        matches!(self, Self::Succeeded | Self::SucceededWithSkipped)
+        self == Self::Succeeded
+    }
+
+    /// Whether a step that ended so is followed by the next.
+    pub fn lets_job_go_on(self) -> bool {
+        matches!(self, Self::Succeeded | Self::SucceededWithSkipped | Self::Skipped)
     }
 
     /// How a parent ends, given how its children ended. A parent with no children did nothing, and so failed.
@@ -47,6 +53,8 @@ impl Lifecycle {
             Self::Failed
         } else if any(Self::TimedOut) {
             Self::TimedOut
+        } else if children.iter().all(|child| *child == Self::Skipped) {
+            Self::Skipped
         } else if any(Self::Skipped) || any(Self::SucceededWithSkipped) {
             Self::SucceededWithSkipped
         } else {
@@ -63,6 +71,8 @@ mod tests {
     fn a_parent_succeeds_only_when_every_child_did() {
         assert_eq!(Lifecycle::of_parent(&[Succeeded], false), Succeeded);
         assert_eq!(Lifecycle::of_parent(&[], false), Failed);
+        assert_eq!(Lifecycle::of_parent(&[Skipped], false), Skipped);
+        assert_eq!(Lifecycle::of_parent(&[Succeeded, Skipped], false), SucceededWithSkipped);
         assert_eq!(Lifecycle::of_parent(&[Succeeded, TimedOut], false), TimedOut);
         assert_eq!(Lifecycle::of_parent(&[Failed, TimedOut], false), Failed);
         assert_eq!(Lifecycle::of_parent(&[Succeeded, Canceled], false), Failed);

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 /// One party's use of a limit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Hand {
     pub held: usize,
     pub wanted: usize,
@@ -27,13 +27,26 @@ pub fn deal(mut free: usize, hands: &[Hand]) -> Vec<usize> {
     totals
 }
 
-/// How many sessions `hands[me]` may have on a server: its fair share, less what the others have yet to give back.
+/// What each would have if all started afresh. `hands` is in order of turn, the longest waiting first.
 ///
-/// `hands` is in order of turn, the longest waiting first.
-pub fn allowance(limit: usize, hands: &[Hand], me: usize) -> usize {
-    let from_scratch: Vec<Hand> = hands.iter().map(|hand| Hand { held: 0, wanted: hand.wanted }).collect();
-    let held_by_others = hands.iter().map(|hand| hand.held).sum::<usize>() - hands[me].held;
-    deal(limit, &from_scratch)[me].min(limit.saturating_sub(held_by_others))
+/// Those for which `goes_first` holds are served first, but leave the others a quarter of the limit.
+pub fn fair_shares(limit: usize, hands: &[Hand], goes_first: impl Fn(usize) -> bool) -> Vec<usize> {
+    let only_first =
+        |(at, hand): (usize, &Hand)| Hand { held: 0, wanted: if goes_first(at) { hand.wanted } else { 0 } };
+    let first = deal(limit - limit / 4, &Vec::from_iter(hands.iter().enumerate().map(only_first)));
+    let left = limit - first.iter().sum::<usize>();
+    deal(left, &Vec::from_iter(hands.iter().zip(first).map(|(hand, held)| Hand { held, wanted: hand.wanted })))
+}
+
+/// What each may have now: its fair share, less what the others have yet to give back.
+pub fn allowances(limit: usize, hands: &[Hand]) -> Vec<usize> {
+    let mut free = limit.saturating_sub(hands.iter().map(|hand| hand.held).sum());
+    let allow = |(hand, share): (&Hand, usize)| {
+        let more = share.saturating_sub(hand.held).min(free);
+        free -= more;
+        share.min(hand.held + more)
+    };
+    hands.iter().zip(fair_shares(limit, hands, |_| false)).map(allow).collect()
 }
 
 #[cfg(test)]
@@ -52,14 +65,20 @@ mod tests {
 
     #[test]
     fn a_newcomer_gets_its_share_as_the_holder_gives_it_back() {
-        assert_eq!(allowance(8, &hands(&[(8, 8), (0, 8)]), 1), 0);
-        assert_eq!(allowance(8, &hands(&[(8, 8), (0, 8)]), 0), 4);
-        assert_eq!(allowance(8, &hands(&[(5, 8), (0, 8)]), 1), 3);
+        assert_eq!(allowances(8, &hands(&[(8, 8), (0, 8)])), [4, 0]);
+        assert_eq!(allowances(8, &hands(&[(5, 8), (0, 8)])), [4, 3]);
+        assert_eq!(allowances(9, &hands(&[(7, 9), (0, 9), (0, 9)])), [3, 2, 0]);
     }
 
     #[test]
     fn a_single_session_goes_to_whoever_waited_longest() {
-        assert_eq!(allowance(1, &hands(&[(0, 1), (0, 1)]), 0), 1);
-        assert_eq!(allowance(1, &hands(&[(0, 1), (0, 1)]), 1), 0);
+        assert_eq!(allowances(1, &hands(&[(0, 1), (0, 1)])), [1, 0]);
+    }
+
+    #[test]
+    fn interactive_work_goes_first_without_stopping_the_rest() {
+        assert_eq!(fair_shares(16, &hands(&[(16, 16), (0, 16)]), |at| at == 1), [4, 12]);
+        assert_eq!(fair_shares(16, &hands(&[(1, 1), (0, 16)]), |at| at == 1), [1, 15]);
+        assert_eq!(fair_shares(1, &hands(&[(0, 1), (0, 1)]), |at| at == 1), [0, 1]);
     }
 }

@@ -5,10 +5,13 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::definitions::JobStep;
 use crate::effect::Effect;
 use crate::retry::RetryPolicy;
 use crate::table_name::TableName;
 use crate::target::{Address, Exclude};
+
+pub const DEFAULT_CONCURRENCY: u32 = 100;
 
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumString, strum::IntoStaticStr,
@@ -40,20 +43,27 @@ impl Mode {
 /// A step as the job database keeps it, so with no password in it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Step {
+    /// A job's step is run by any agent. An ad hoc one ends with its process.
+    pub is_saved: bool,
     pub mode: Mode,
     /// Whether a top-level `USE` may send statements to another database than the target.
     pub allow_use: bool,
     pub source: Source,
     /// A variable that holds a password has no value here.
     pub variables: BTreeMap<String, Option<String>>,
+    pub target_groups: Vec<String>,
+    /// Takes the place of the credentials of the groups' servers.
+    pub credential: Option<String>,
     pub excludes: Vec<Exclude>,
     /// Excluded names that a step which writes has not met, and so expects on a server that could not be listed.
     pub unmet_excludes: Vec<Exclude>,
     /// Per target, over its attempts and the waits between them.
     pub timeout: Duration,
     pub retry: RetryPolicy,
-    /// Overrides each server's own limit.
+    /// The limit of a server that has no saved one. It can lower a saved limit, but not raise it.
     pub max_connections: Option<u32>,
+    pub max_parallelism: Option<u32>,
+    /// Of an ad hoc run's process.
     pub concurrency: u32,
     pub output: Option<Destination>,
 }
@@ -64,28 +74,46 @@ pub struct Destination {
     pub address: Address,
     pub database: String,
     pub table: TableName,
+    /// Whether the table was there when the step was planned.
+    pub exists: bool,
 }
 
 impl Step {
     /// The defaults of an ad hoc run.
     pub fn new(mode: Mode) -> Self {
         Self {
+            is_saved: false,
             mode,
             allow_use: false,
             source: Source::default(),
             variables: BTreeMap::new(),
+            target_groups: Vec::new(),
+            credential: None,
             excludes: Vec::new(),
             unmet_excludes: Vec::new(),
             timeout: Duration::from_secs(12 * 3600),
             retry: RetryPolicy::with_retries(2),
             max_connections: None,
-            concurrency: 100,
+            max_parallelism: None,
+            concurrency: DEFAULT_CONCURRENCY,
             output: None,
         }
     }
 
-    pub fn max_connections_at(&self, server: &Address) -> usize {
-        self.max_connections.unwrap_or(server.default_max_connections()) as usize
+    /// `output` is the saved step's own, with its server looked up.
+    pub fn of_job(saved: JobStep, output: Option<Destination>) -> Self {
+        Self {
+            is_saved: true,
+            allow_use: saved.allow_use,
+            variables: saved.variables.into_iter().map(|(name, value)| (name, Some(value))).collect(),
+            target_groups: saved.target_groups,
+            credential: saved.credential,
+            timeout: saved.timeout,
+            retry: saved.retry,
+            max_parallelism: saved.max_parallelism,
+            output,
+            ..Self::new(saved.mode)
+        }
     }
 }
 

@@ -10,6 +10,7 @@ use sqlfleet_core::attempt::Attempt;
 use sqlfleet_core::failure::{Cause, Failure};
 use sqlfleet_drivers::rows::Rows;
 use sqlfleet_drivers::{Contact, Report, Session, Task};
+use tokio_util::sync::CancellationToken;
 
 use crate::run::StepRun;
 
@@ -29,17 +30,20 @@ impl Ended {
     }
 }
 
+/// Stops the work when its time is up, and still waits for its end. Also returns whether that stop was the first.
+pub async fn within<T>(time: Duration, stop: &CancellationToken, work: impl Future<Output = T>) -> (T, bool) {
+    let mut work = pin!(work);
+    if let Ok(value) = tokio::time::timeout(time, &mut work).await {
+        return (value, false);
+    }
+    let was_stopped = stop.is_cancelled();
+    stop.cancel();
+    (work.await, !was_stopped)
+}
+
 pub async fn attempt(run: &StepRun, session: &mut dyn Session, task: Task, time_left: Duration) -> Ended {
     let (started, start_time, stop) = (Instant::now(), Timestamp::now(), task.stop.clone());
-    let mut running = pin!(AssertUnwindSafe(session.run(task)).catch_unwind());
-    let (report, timed_out) = match tokio::time::timeout(time_left, &mut running).await {
-        Ok(report) => (report, false),
-        Err(_) => {
-            let was_canceled = stop.is_cancelled();
-            stop.cancel();
-            (running.await, !was_canceled)
-        }
-    };
+    let (report, timed_out) = within(time_left, &stop, AssertUnwindSafe(session.run(task)).catch_unwind()).await;
     let Report { mut failure, effect, contact, transcript, rows } = report.unwrap_or_else(|_| Report {
         failure: Some(Failure::new(Cause::Other, "sqlfleet's driver crashed on this target")),
         effect: run.step.mode.effect_when_lost(),
@@ -57,8 +61,10 @@ pub async fn attempt(run: &StepRun, session: &mut dyn Session, task: Task, time_
         failure.get_or_insert(Failure::new(Cause::Output, "the script returned no result set to collect"));
     }
     run.counters.saw_result_sets(if failure.is_none() { transcript.result_sets } else { 0 });
-    let mut attempt =
+    if failure.is_none() {
+        sqlfleet_hooks::reach("committed");
+    }
+    let attempt =
         Attempt { start_time: Some(start_time), end_time: Some(Timestamp::now()), effect, error: failure, transcript };
-    run.make_fit_for_history(&mut attempt);
     Ended { attempt, took: started.elapsed(), contact, rows }
 }

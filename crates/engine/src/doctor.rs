@@ -7,7 +7,7 @@ use sqlfleet_core::failure::{Cause, Failure};
 use sqlfleet_core::summary::FailureGroups;
 use sqlfleet_core::target::{Address, SslMode};
 use sqlfleet_drivers::Inspection;
-use sqlfleet_store::{FORMAT_VERSION, PlannedServer};
+use sqlfleet_store::{FORMAT_VERSION, PlannedServer, Unresolved};
 
 use crate::{Fleet, JobDatabase, Plan, Service};
 
@@ -71,25 +71,27 @@ pub fn check_job_database(job_database: &JobDatabase, lease: Duration) -> Vec<Fi
 
 /// Opens every database of the plan, one at a time on each server.
 pub async fn check_servers(fleet: &Fleet, plan: &Plan) -> Vec<Finding> {
-    stream::iter(&plan.servers)
-        .map(|server| check_server(fleet, server))
-        .buffered(SERVERS_CHECKED_AT_ONCE)
-        .concat()
-        .await
+    let checks = stream::iter(&plan.servers).map(|server| check_server(fleet, server));
+    let mut all = checks.buffered(SERVERS_CHECKED_AT_ONCE).concat().await;
+    for Unresolved { what, failure, .. } in &plan.unresolved {
+        let mut findings = Findings { subject: what.server_name(), list: Vec::new() };
+        findings.fail(failure.to_string(), failure);
+        all.extend(findings.list);
+    }
+    all.sort_by(|a, b| a.subject.cmp(&b.subject));
+    all
 }
 
 async fn check_server(fleet: &Fleet, server: &PlannedServer) -> Vec<Finding> {
-    let mut findings = Findings { subject: server.address.name(), list: Vec::new() };
-    for unresolved in &server.unresolved {
-        findings.fail(unresolved.failure.to_string(), &unresolved.failure);
-    }
+    let PlannedServer { place, databases, .. } = server;
+    let mut findings = Findings { subject: place.name.clone(), list: Vec::new() };
     let (mut unopened, mut unwritable) = (FailureGroups::default(), FailureGroups::default());
-    let (driver, mut opened) = (fleet.driver(&server.address), 0);
-    for database in &server.databases {
-        match driver.inspect(database).await {
+    let mut opened = 0;
+    for database in databases {
+        match async { fleet.driver(&place.address)?.inspect(place.split(database).0).await }.await {
             Ok(inspection) => {
                 if opened == 0 {
-                    describe_server(&mut findings, &server.address, &inspection);
+                    describe_server(&mut findings, &place.address, &inspection);
                 }
                 opened += 1;
                 inspection.unwritable.iter().for_each(|failure| unwritable.add(&findings.subject, database, failure));

@@ -9,14 +9,19 @@ use sqlfleet_core::failure::Failure;
 use sqlfleet_core::target::{Address, Endpoint, Environment, Selector, SelectorError, SslMode};
 use sqlfleet_drivers::sqlite::FileId;
 use sqlfleet_drivers::{postgres, tls};
-use sqlfleet_store::{Location, PostgresLocation, Store, StoreError};
+use sqlfleet_store::{Location, PostgresHost, PostgresLocation, Store, StoreError};
 
 use crate::fleet::DatabaseId;
 
 #[derive(Clone)]
 pub enum JobDatabase {
     File(PathBuf),
-    Postgres { endpoint: Endpoint, database: String, password: Option<SecretString> },
+    /// The hosts are a primary and its standbys, in any order.
+    Postgres {
+        hosts: Vec<Endpoint>,
+        database: String,
+        password: Option<SecretString>,
+    },
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -33,45 +38,70 @@ pub enum OpenError {
 
 impl JobDatabase {
     pub fn parse(text: &str, environment: &Environment) -> Result<Self, OpenError> {
-        let Selector { address, databases, password } = Selector::parse(text, environment)?;
+        let selectors: Vec<Selector> =
+            one_url_per_host(text).iter().map(|url| Selector::parse(url, environment)).collect::<Result<_, _>>()?;
+        let Selector { address, databases, password } = selectors[0].clone();
         let database = databases.as_name().ok_or(OpenError::NotOneDatabase)?.to_owned();
-        match address {
-            Address::Folder(folder) => Ok(Self::File(Path::new(&folder).join(database))),
-            Address::Network(endpoint) if endpoint.engine == Engine::Postgres => {
-                Ok(Self::Postgres { endpoint, database, password })
-            }
-            Address::Network(_) => Err(OpenError::NotOneDatabase),
+        if let Address::Folder(folder) = address {
+            return Ok(Self::File(Path::new(&folder).join(database)));
         }
+        let host = |selector: Selector| match selector.address {
+            Address::Network(endpoint) if endpoint.engine == Engine::Postgres => Ok(endpoint),
+            _ => Err(OpenError::NotOneDatabase),
+        };
+        Ok(Self::Postgres { hosts: selectors.into_iter().map(host).collect::<Result<_, _>>()?, database, password })
+    }
+
+    pub(crate) fn location(&self) -> Result<Location, OpenError> {
+        let (hosts, database, password) = match self {
+            Self::File(path) => return Ok(Location::Sqlite(path.clone())),
+            Self::Postgres { hosts, database, password } => (hosts, database, password),
+        };
+        let host = |endpoint: &Endpoint| {
+            Ok::<_, OpenError>(PostgresHost {
+                password: password.clone().or_else(|| postgres::usual_password(endpoint, database).ok()),
+                tls: (endpoint.ssl_mode != SslMode::Disable).then(|| tls::connector(endpoint)).transpose()?,
+                endpoint: endpoint.clone(),
+            })
+        };
+        let hosts = hosts.iter().map(host).collect::<Result<_, _>>()?;
+        Ok(Location::Postgres(Box::new(PostgresLocation { hosts, database: database.clone() })))
     }
 
     pub(crate) fn open(&self, lease: Duration) -> Result<Store, OpenError> {
-        let location = match self.clone() {
-            Self::File(path) => Location::Sqlite(path),
-            Self::Postgres { endpoint, database, password } => Location::Postgres(Box::new(PostgresLocation {
-                password: password.or_else(|| postgres::usual_password(&endpoint, &database).ok()),
-                tls: (endpoint.ssl_mode != SslMode::Disable).then(|| tls::connector(&endpoint)).transpose()?,
-                endpoint,
-                database,
-            })),
-        };
-        Ok(Store::open(&location, lease)?)
+        Ok(Store::open(&self.location()?, lease)?)
     }
 
     pub(crate) fn file(&self) -> Option<FileId> {
         if let Self::File(path) = self { FileId::of(path) } else { None }
     }
 
-    pub(crate) fn id(&self, machine: &str) -> Option<DatabaseId> {
-        let Self::Postgres { endpoint, database, .. } = self else { return self.file().map(DatabaseId::File) };
-        Some(DatabaseId::Named(Address::Network(endpoint.clone()).identity(machine), database.clone()))
+    /// One for each host.
+    pub(crate) fn ids(&self, machine: &str) -> Vec<DatabaseId> {
+        let Self::Postgres { hosts, database, .. } = self else {
+            return Vec::from_iter(self.file().map(DatabaseId::File));
+        };
+        let id =
+            |host: &Endpoint| DatabaseId::Named(Address::Network(host.clone()).identity(machine), database.clone());
+        hosts.iter().map(id).collect()
     }
+}
+
+/// As in libpq, `postgres://user@one:5432,two:5432/database` names several hosts.
+fn one_url_per_host(text: &str) -> Vec<String> {
+    let Some(start) = text.find("://").map(|at| at + "://".len()) else { return vec![text.to_owned()] };
+    let end = text[start..].find(['/', '?', '#']).map_or(text.len(), |length| start + length);
+    let start = text[start..end].rfind('@').map_or(start, |at| start + at + 1);
+    text[start..end].split(',').map(|host| format!("{}{host}{}", &text[..start], &text[end..])).collect()
 }
 
 impl std::fmt::Display for JobDatabase {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::File(path) => path.display().fmt(f),
-            Self::Postgres { endpoint, database, .. } => write!(f, "{}/{database}", endpoint.name()),
+            Self::Postgres { hosts, database, .. } => {
+                write!(f, "{}/{database}", Vec::from_iter(hosts.iter().map(Endpoint::name)).join(","))
+            }
         }
     }
 }

@@ -49,7 +49,7 @@ pub struct Keyring {
 
 impl Service {
     pub fn keyring(&self) -> Keyring {
-        Keyring { store: self.store.clone(), cipher: OnceLock::new() }
+        Keyring::new(self.store.clone())
     }
 
     /// Whether this process could open the stored secrets, if there are any.
@@ -59,6 +59,10 @@ impl Service {
 }
 
 impl Keyring {
+    pub(crate) fn new(store: Arc<Store>) -> Self {
+        Self { store, cipher: OnceLock::new() }
+    }
+
     pub fn open(&self, sealed: &str) -> Result<SecretString, KeyError> {
         let (check, encoded) = sealed.split_once(':').ok_or(KeyError::Damaged)?;
         self.matching(check)?.open(encoded).ok_or(KeyError::Damaged)

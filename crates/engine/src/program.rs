@@ -14,9 +14,8 @@ pub struct Program {
     pub(crate) masked_script: String,
     pub(crate) secrets: Secrets,
     pub(crate) variables: Variables,
-    pub(crate) scripts: BTreeMap<Engine, Script>,
-    /// Known after [`Self::prepare_output`].
-    pub(crate) output_exists: bool,
+    script: Arc<str>,
+    compiled: BTreeMap<Engine, Script>,
 }
 
 impl Program {
@@ -28,17 +27,6 @@ impl Program {
     ) -> Result<Self, ScriptError> {
         let given = step.variables.iter().filter_map(|(name, value)| Some((name.as_str(), value.as_deref()?)));
         let variables = Variables::new(given)?;
-        let rules = Rules {
-            read_only: step.mode == Mode::ReadOnly,
-            allow_use: step.allow_use,
-            exactly_once: step.mode == Mode::ExactlyOnce,
-        };
-        let mut scripts = BTreeMap::new();
-        for engine in engines {
-            if let std::collections::btree_map::Entry::Vacant(entry) = scripts.entry(engine) {
-                entry.insert(Script::compile(script.clone(), engine, rules, &variables)?);
-            }
-        }
         let mut secrets = Secrets::default();
         let masked_script = secrets.mask_script(&script).into_owned();
         step.source.masked = masked_script != *script;
@@ -47,7 +35,20 @@ impl Program {
                 secrets.add(&value.take().unwrap_or_default());
             }
         }
-        Ok(Self { step, masked_script, secrets, variables, scripts, output_exists: false })
+        let mut program = Self { step, masked_script, secrets, variables, script, compiled: BTreeMap::new() };
+        engines.into_iter().try_for_each(|engine| program.check_for(engine))?;
+        Ok(program)
+    }
+
+    pub fn check_for(&mut self, engine: Engine) -> Result<(), ScriptError> {
+        self.take_script(engine).map(|script| drop(self.compiled.insert(engine, script)))
+    }
+
+    pub(crate) fn take_script(&mut self, engine: Engine) -> Result<Script, ScriptError> {
+        let Step { mode, allow_use, .. } = self.step;
+        let rules = Rules { read_only: mode == Mode::ReadOnly, allow_use, exactly_once: mode == Mode::ExactlyOnce };
+        let compile = || Script::compile(self.script.clone(), engine, rules, &self.variables);
+        self.compiled.remove(&engine).map_or_else(compile, Ok)
     }
 
     pub fn step(&self) -> &Step {

@@ -1,112 +1,75 @@
-//! What every interface calls. These calls block, so async code makes them off its own threads.
+//! What every interface calls. Calls that aren't async block, so async code makes them off its own threads.
 
-use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use sqlfleet_core::Engine;
-use sqlfleet_core::step::{Mode, Step};
-use sqlfleet_core::target::{Address, Pattern};
-use sqlfleet_store::{Execution, Filter, NewExecution, StepExecution, Store, StoreError, TargetExecution};
+use sqlfleet_core::definitions::{Registry, StoredScript};
+use sqlfleet_core::step::Mode;
+use sqlfleet_drivers::blocking;
+use sqlfleet_store::{
+    Execution, ExecutionKey, Filter, NewExecution, Planned, Resident, StepExecution, Store, StoreError, TargetExecution,
+};
+use tokio_util::sync::CancellationToken;
 
-use crate::run::StartingPoint;
-use crate::{Fleet, JobDatabase, OpenError, Plan, Program, Run, Summary};
+use crate::resident::Pulse;
+use crate::signals::Signals;
+use crate::worker::schedule_retries;
+use crate::{Fleet, JobDatabase, Keyring, OpenError, Plan, Program, Run, Summary};
 
+#[derive(Clone)]
 pub struct Service {
     pub(crate) store: Arc<Store>,
-    fleet: Arc<Fleet>,
-}
-
-/// What a retry of an execution would do.
-pub struct RetryScope {
-    pub execution: Execution,
-    pub step: Step,
-    /// With its passwords masked, where `step.source.masked` says so.
-    pub script: String,
-    pub repeat_uncertain: bool,
-    /// The (server, database or pattern) of what would run.
-    pub targets: Vec<(String, String)>,
-    /// Targets that stay as they are, because their script may have committed.
-    pub uncertain: usize,
-    /// Each server that would be reached, with one of its databases or patterns.
-    pub servers: HashMap<Address, Pattern>,
-    /// Those of the targets.
-    pub engines: BTreeSet<Engine>,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum RetryError {
-    #[error("{0} is on the machine that started the execution; retry it from there")]
-    OtherMachine(String),
-    #[error("that is not the script that the execution ran; only its passwords may differ")]
-    OtherScript,
-    #[error(transparent)]
-    Store(#[from] StoreError),
+    pub(crate) fleet: Arc<Fleet>,
+    pub(crate) signals: Arc<Signals>,
+    pub(crate) pulse: Arc<Pulse>,
 }
 
 impl Service {
     /// Also settles the work of any process that has died.
     pub fn open(job_database: &JobDatabase, lease: Duration) -> Result<Self, OpenError> {
-        let store = job_database.open(lease)?;
+        let store = Arc::new(job_database.open(lease)?);
         store.rescue()?;
-        Ok(Self { store: Arc::new(store), fleet: Arc::new(Fleet::new(job_database)) })
+        let fleet = Fleet::new(job_database).with_keyring(Keyring::new(store.clone()));
+        Ok(Self { store, fleet: Arc::new(fleet), signals: Arc::default(), pulse: Arc::default() })
     }
 
     pub fn fleet(&self) -> &Fleet {
         &self.fleet
     }
 
+    /// Lets the fleet know the saved credentials, servers and target groups.
+    pub fn load_registry(&self) -> Result<(), StoreError> {
+        self.store.registry().map(|registry| self.fleet.adopt(registry))
+    }
+
+    /// Enough for an ad hoc run without target groups, which shares the limits of the saved servers.
+    pub fn load_servers(&self) -> Result<(), StoreError> {
+        self.store.servers().map(|servers| self.fleet.adopt(Registry { servers, ..Registry::default() }))
+    }
+
     /// Records an ad hoc execution and its plan, under this process's lease.
-    pub fn start(&self, mut program: Program, plan: &Plan) -> Result<Run, StoreError> {
+    pub fn start(&self, mut program: Program, plan: Plan) -> Result<Run, StoreError> {
         if program.step.mode != Mode::ReadOnly {
             program.step.unmet_excludes = plan.idle_names().cloned().collect();
         }
         let new = NewExecution {
             id: uuid::Uuid::new_v4(),
-            started_by: format!("{}@{}", whoami::username().unwrap_or_default(), self.fleet.machine()),
             step_name: if program.step.mode == Mode::ReadOnly { "query" } else { "exec" }.to_owned(),
             step: program.step.clone(),
-            script: std::mem::take(&mut program.masked_script),
+            script: StoredScript { text: std::mem::take(&mut program.masked_script), sealed: None },
         };
-        let execution = self.store.start(self.fleet.agent(), &new, &plan.servers)?;
-        let from = if plan.unresolved().next().is_some() { StartingPoint::PartlyListed } else { StartingPoint::Listed };
-        Ok(Run::new(self.store.clone(), self.fleet.clone(), &execution, program, from))
+        let mut plan = Planned { expansions: Vec::new(), ..plan.into() };
+        schedule_retries(&mut plan.unresolved, &new.step, 0);
+        let execution = self.under_new_lease(|| self.store.start(&self.fleet.as_agent(), &new, &plan))?;
+        Run::new(self, &execution, program)
     }
 
-    pub fn scope_of_retry(&self, reference: &str, repeat_uncertain: bool) -> Result<RetryScope, RetryError> {
-        let execution = self.execution(reference)?;
-        if execution.lifecycle.is_active() {
-            return Err(StoreError::Busy.into());
-        }
-        let key = execution.steps[0].key;
-        let (step, script) = self.store.definition(key)?;
-        let (mut targets, mut uncertain, mut servers, mut elsewhere) = (Vec::new(), 0, HashMap::new(), None);
-        self.store.for_each_target(key, Filter::NotSucceeded, |target| {
-            if !repeat_uncertain && !step.mode.may_repeat(target.outcome.effect) {
-                return uncertain += 1;
-            }
-            if target.server_identity != target.address.identity(self.fleet.machine()) {
-                elsewhere = Some(target.server.to_owned());
-            }
-            targets.push((target.server.to_owned(), target.name()));
-            let databases = || target.pattern.clone().unwrap_or_else(|| Pattern::exactly(&target.name()));
-            servers.entry(target.address.clone()).or_insert_with(databases);
-        })?;
-        let engines = servers.keys().map(Address::engine).collect();
-        servers.extend(step.output.iter().map(|output| (output.address.clone(), Pattern::exactly(&output.database))));
-        let scope = RetryScope { execution, step, script, repeat_uncertain, targets, uncertain, servers, engines };
-        elsewhere.map_or(Ok(scope), |server| Err(RetryError::OtherMachine(server)))
+    /// Leaves the execution to an agent. See [`Self::follow`].
+    pub fn start_job(&self, name: &str, version: Option<u32>) -> Result<Execution, StoreError> {
+        self.store.start_job(name, version, &self.fleet.as_agent().started_by)
     }
 
-    pub fn reopen(&self, scope: &RetryScope, program: Program) -> Result<Run, RetryError> {
-        if program.masked_script != scope.script {
-            return Err(RetryError::OtherScript);
-        }
-        self.store.reopen(self.fleet.agent(), &scope.execution, scope.repeat_uncertain)?;
-        Ok(Run::new(self.store.clone(), self.fleet.clone(), &scope.execution, program, StartingPoint::Reopened))
-    }
-
-    /// Asks whichever process runs it to stop. Returns whether it was still active.
+    /// Asks whichever processes run it to stop. Returns whether it was still active.
     pub fn cancel(&self, execution: &Execution) -> Result<bool, StoreError> {
         self.store.request_cancel(execution.key)
     }
@@ -117,9 +80,9 @@ impl Service {
         self.store.find_execution(reference)
     }
 
-    /// The newest first.
-    pub fn executions(&self, most: usize) -> Result<Vec<Execution>, StoreError> {
-        self.store.executions(most)
+    /// The newest first: all, or one job's.
+    pub fn executions(&self, job: Option<&str>, most: usize) -> Result<Vec<Execution>, StoreError> {
+        self.store.executions(job, most)
     }
 
     pub fn for_each_target(
@@ -135,7 +98,83 @@ impl Service {
         Summary::read(&self.store, step)
     }
 
+    pub fn residents(&self) -> Result<Vec<Resident>, StoreError> {
+        self.store.residents()
+    }
+
+    pub fn default_concurrency(&self) -> Result<u32, StoreError> {
+        self.store.default_concurrency()
+    }
+
+    /// Changes the resident agents whose id starts with `only`, or all of them and the default. Returns how many.
+    pub fn resize(&self, only: Option<&str>, concurrency: u32) -> Result<usize, StoreError> {
+        self.store.resize(only, concurrency)
+    }
+
+    pub fn pause_schedules(&self, paused: bool) -> Result<(), StoreError> {
+        self.store.pause_schedules(paused)
+    }
+
+    pub fn schedules_are_paused(&self) -> Result<bool, StoreError> {
+        self.store.schedules_are_paused()
+    }
+
+    /// The enabled jobs whose slot has come.
+    pub fn overdue_jobs(&self) -> Result<Vec<String>, StoreError> {
+        self.store.overdue_jobs()
+    }
+
     pub(crate) fn durability_gap(&self) -> Result<Option<&'static str>, StoreError> {
         self.store.durability_gap()
+    }
+
+    /// Makes a blocking call from async code.
+    pub(crate) async fn call<T: Send + 'static>(&self, call: impl FnOnce(&Self) -> T + Send + 'static) -> T {
+        let service = self.clone();
+        blocking(move || call(&service)).await
+    }
+
+    pub(crate) fn as_new_agent(&self) -> Self {
+        Self { fleet: Arc::new(self.fleet.as_new_agent()), ..self.clone() }
+    }
+
+    pub(crate) fn listen(&self) -> Result<(), StoreError> {
+        let signals = self.signals.clone();
+        self.store.listen(move |topic| signals.raise(topic))
+    }
+
+    /// For the write by which an ad hoc run gets its lease.
+    pub(crate) fn under_new_lease<T>(&self, take: impl FnOnce() -> Result<T, StoreError>) -> Result<T, StoreError> {
+        self.listen()?;
+        let asked = Instant::now();
+        let value = take()?;
+        self.renewed(asked);
+        self.store.set_patience(self.store.lease());
+        Ok(value)
+    }
+
+    /// A write that was begun at this time has renewed the lease.
+    pub(crate) fn renewed(&self, asked: Instant) {
+        self.pulse.exchanged(asked);
+        self.store.safe_without_renewal().into_iter().for_each(|safe| self.fleet.lease.extend_to(asked + safe));
+    }
+
+    /// Does `work`, and meanwhile tells the job database if the token is cancelled.
+    pub(crate) async fn canceling_on<T>(
+        &self,
+        token: &CancellationToken,
+        execution: ExecutionKey,
+        work: impl Future<Output = Result<T, StoreError>>,
+    ) -> Result<T, StoreError> {
+        let mut work = std::pin::pin!(work);
+        let cancel = async {
+            token.cancelled().await;
+            self.call(move |service| service.store.request_cancel(execution)).await
+        };
+        tokio::select! {
+            result = &mut work => result,
+            // If this fails, so does the work.
+            _ = cancel => work.await,
+        }
     }
 }

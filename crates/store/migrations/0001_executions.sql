@@ -65,39 +65,54 @@ create table scripts (
     script text not null
 );
 
+-- The last write of each connection to PostgreSQL, which tells it whether a commit whose answer was lost went through.
+create table last_writes (
+    writer text primary key,
+    sequence bigint not null,
+    write_time bigint not null
+);
+
 create table agents (
     id text primary key,
-    lease_until bigint not null
+    lease_until bigint not null,
+    started_by text not null,
+    start_time bigint not null,
+    -- Set for a resident agent.
+    concurrency bigint
 ) {clustered};
 
--- The sessions that one step, on one agent, holds and wants at one server.
+-- The sessions that one agent holds and wants under one limit: a server's, or a step's `max_parallelism`.
 create table permits (
-    server_identity text not null,
+    identity text not null,
     agent text not null,
-    server_key bigint not null,
+    holder bigint not null,
     held bigint not null,
     wanted bigint not null,
-    max_connections bigint not null,
+    most bigint not null,
+    interactive bigint not null,
     last_turn bigint not null,
-    primary key (server_identity, agent, server_key)
+    -- Its agent is dead, and the sessions count until another has ended them at the server.
+    orphaned bigint not null default 0,
+    primary key (identity, agent, holder)
 ) {clustered};
 
 create table executions (
     execution_key bigint primary key,
     id text {bytewise} not null unique,
-    job_name text,
+    job_key bigint,
+    job_version bigint,
+    slot bigint,
     lifecycle text not null,
-    -- The owner, while it is active.
-    agent text,
-    cancel_requested bigint not null,
     started_by text not null,
     create_time bigint not null,
     start_time bigint,
     end_time bigint
 ) {clustered};
 
-create index executions_by_agent on executions (agent) where agent is not null;
+create index executions_by_job on executions (job_key, execution_key) where job_key is not null;
+create unique index executions_by_slot on executions (job_key, slot) where slot is not null;
 
+-- The steps that an execution has come to.
 create table step_executions (
     step_key bigint primary key,
     execution_key bigint not null,
@@ -105,32 +120,65 @@ create table step_executions (
     name text not null,
     mode text not null,
     lifecycle text not null,
-    -- The start of the script, for lists.
+    -- The script's path or its start, for lists.
     preview text not null,
+    script_key bigint not null,
+    create_time bigint not null,
+    start_time bigint,
+    end_time bigint,
     -- Targets by lifecycle, as JSON, once it has ended.
     tally text,
     unique (execution_key, step_id)
 ) {clustered};
 
--- Apart, because a script can be 64 MiB.
+-- The options that a step runs with, once it has a plan.
 create table step_definitions (
     step_key bigint primary key,
-    definition text not null,
-    script text not null
+    definition text not null
+);
+
+-- Each active execution has one row: the step that it is at.
+create table open_steps (
+    step_key bigint primary key,
+    execution_key bigint not null unique,
+    job_key bigint,
+    -- The process of an ad hoc run. Any agent may work on the step of a job.
+    owner text,
+    canceled bigint not null default 0,
+    -- A new key whenever agents should look at it again.
+    changed bigint not null default 0,
+    -- When its servers are next to be listed, by whom, and how often they have been.
+    list_time bigint,
+    lister text,
+    listings bigint not null default 0
+) {clustered};
+
+create index open_steps_by_change on open_steps (changed);
+create index open_steps_by_job on open_steps (job_key) where job_key is not null;
+create index open_steps_to_list on open_steps (list_time) where list_time is not null and lister is null;
+
+-- What a target group stood for, as JSON, kept for the execution's later steps. Each listing adds a row.
+create table expansions (
+    execution_key bigint not null,
+    group_name text not null,
+    expansion_key bigint not null,
+    members text not null,
+    primary key (execution_key, group_name, expansion_key)
 );
 
 create table step_servers (
-    server_key bigint primary key,
     step_key bigint not null,
+    server_key bigint not null,
     name text not null,
-    identity text not null,
-    address text not null
+    -- Both are NULL for what could not be listed.
+    identity text,
+    place text,
+    primary key (step_key, server_key)
 ) {clustered};
-
-create index step_servers_by_step on step_servers (step_key);
 
 -- Targets that have not ended. The key is the order of claiming, so no second index is needed.
 create table queue (
+    step_key bigint not null,
     server_key bigint not null,
     due_time bigint not null,
     ordinal bigint not null,
@@ -138,13 +186,15 @@ create table queue (
     -- Set while it is claimed: from then on its script may have begun.
     agent text,
     claim_time bigint,
+    -- Its script has succeeded, and its rows are on their way to the output.
+    publishing bigint not null default 0,
     attempts bigint not null default 0,
     retries bigint not null default 0,
     spent bigint not null default 0,
     start_time bigint,
     effect text not null default 'none',
     predecessor text,
-    primary key (server_key, due_time, ordinal)
+    primary key (step_key, server_key, due_time, ordinal)
 ) {clustered};
 
 -- Targets that have ended. A planned target is always in exactly one of this table and the queue.
@@ -152,9 +202,9 @@ create table target_executions (
     step_key bigint not null,
     ordinal bigint not null,
     server_key bigint not null,
-    -- NULL where a pattern could not be listed or matched nothing. Then `pattern` holds it, as JSON.
+    -- NULL for what could not be listed or matched nothing. Then `unlisted` says what that was, as JSON.
     database_name text,
-    pattern text,
+    unlisted text,
     lifecycle text not null,
     effect text not null,
     attempts bigint not null,

@@ -1,77 +1,92 @@
-//! Ends an execution so that every target is accounted for, whether its agent finished, was canceled or died.
+//! Ends a step once every target is accounted for, and then opens the next or ends the execution.
 
-use sqlfleet_core::AgentId;
-use sqlfleet_core::effect::Effect;
 use sqlfleet_core::failure::{Cause, Failure};
 use sqlfleet_core::lifecycle::Lifecycle;
-use sqlfleet_core::step::Mode;
 
 use crate::sql::{Json, Transaction, params};
-use crate::{ExecutionKey, Result, StepKey, Store, StoreError, history, leases};
+use crate::{ExecutionKey, Result, StepKey, Store, Tally, Topic, history, look, starting};
 
 impl Store {
-    /// Asks the execution's agent to stop. Returns whether it was still active.
+    /// Cancels the targets that wait, and asks the agents to stop the others. Returns whether it was still active.
     pub fn request_cancel(&self, execution: ExecutionKey) -> Result<bool> {
-        self.write(|tx| request_cancel(tx, execution))
-    }
-
-    pub fn finish(&self, agent: &AgentId, execution: ExecutionKey, canceled: bool) -> Result<()> {
         self.write(|tx| {
-            let owner: Option<AgentId> =
-                tx.one("select agent from executions where execution_key = $1", params![execution])?;
-            if owner.as_ref() != Some(agent) {
-                return Err(StoreError::LeaseLost);
-            }
-            if canceled {
-                request_cancel(tx, execution)?;
-            }
-            close(tx, execution)?;
-            leases::give_up_if_idle(tx, agent)
+            let sql = "update open_steps set canceled = 1 where execution_key = $1 returning step_key";
+            let Some(step) = tx.first(sql, params![execution])? else { return Ok(false) };
+            look::mark_changed(tx, step)?;
+            advance(tx, step).map(|()| true)
         })
     }
 }
 
-fn request_cancel(tx: &mut Transaction<'_>, execution: ExecutionKey) -> Result<bool> {
-    let sql = "update executions set cancel_requested = 1 where execution_key = $1 and agent is not null";
-    Ok(tx.execute(sql, params![execution])? > 0)
-}
-
-pub(crate) fn close(tx: &mut Transaction<'_>, execution: ExecutionKey) -> Result<()> {
-    let canceled = tx.one("select cancel_requested from executions where execution_key = $1", params![execution])?;
-    let sql = "select step_key, mode from step_executions where execution_key = $1";
-    let mut endings = Vec::new();
-    for (step, mode) in tx.all(sql, params![execution], |row| Ok((row.get()?, row.get()?)))? {
-        empty_queue(tx, step, mode, canceled)?;
-        let tally = history::tally(tx, step)?;
-        let lifecycle = Lifecycle::of_parent(&tally.lifecycles(), canceled);
-        let sql = "update step_executions set lifecycle = $2, tally = $3 where step_key = $1";
-        tx.execute(sql, params![step, lifecycle, Json(tally)])?;
-        endings.push(lifecycle);
+/// Call after anything that may have been the last that an open step waited for.
+pub(crate) fn advance(tx: &mut Transaction<'_>, step: StepKey) -> Result<()> {
+    let sql = "select execution_key, canceled, case when list_time is null then 0 else 1 end from open_steps where step_key = $1";
+    let open: Option<(ExecutionKey, bool, bool)> =
+        tx.all(sql, params![step], |row| Ok((row.get()?, row.get()?, row.get()?)))?.pop();
+    let Some((execution, canceled, awaits_listing)) = open else { return Ok(()) };
+    if canceled {
+        give_up(tx, step, "the execution was canceled")?;
     }
-    let sql = "update executions set lifecycle = $2, agent = null, end_time = $3 where execution_key = $1";
-    tx.execute(sql, params![execution, Lifecycle::of_parent(&endings, canceled), tx.now]).map(drop)
+    let queued: Option<i64> = tx.first("select ordinal from queue where step_key = $1 limit 1", params![step])?;
+    if queued.is_some() || (awaits_listing && !canceled) {
+        return Ok(());
+    }
+    if !close_step(tx, step, canceled)?.lets_job_go_on() {
+        return end_execution(tx, execution, canceled, false);
+    }
+    match (starting::next_step_id(tx, execution)?, canceled) {
+        (Some(step_id), false) => starting::open_step(tx, execution, step_id),
+        (next, _) => end_execution(tx, execution, canceled, next.is_some()),
+    }
 }
 
-fn empty_queue(tx: &mut Transaction<'_>, step: StepKey, mode: Mode, canceled: bool) -> Result<()> {
-    let lost = Failure::new(Cause::AgentLost, "the process that ran this target ended before it recorded the outcome");
-    let effect = Some(mode.effect_when_lost()).filter(|effect| *effect != Effect::None);
-    tx.execute(
-        "insert into target_executions
-             (step_key, ordinal, server_key, database_name, lifecycle, effect, attempts, start_time, end_time, error, predecessor)
-         select step_key, ordinal, server_key, database_name, $2, coalesce($3, effect), attempts + 1,
-                coalesce(start_time, claim_time), $4, $5, agent
-         from step_servers join queue using (server_key) where step_key = $1 and agent is not null",
-        params![step, lost.cause.lifecycle(), effect, tx.now, Json(&lost)],
-    )?;
-    let why = if canceled { "the execution was canceled" } else { "the execution's process ended" };
+/// Ends the targets that nobody has claimed, and lists nothing more.
+pub(crate) fn give_up(tx: &mut Transaction<'_>, step: StepKey, why: &str) -> Result<()> {
     let waiting = Failure::new(Cause::NotStarted, format!("{why} before this target's turn"));
     tx.execute(
         "insert into target_executions
              (step_key, ordinal, server_key, database_name, lifecycle, effect, attempts, start_time, end_time, error, predecessor)
          select step_key, ordinal, server_key, database_name, $2, effect, attempts, start_time, $3, $4, predecessor
-         from step_servers join queue using (server_key) where step_key = $1 and agent is null",
+         from queue where step_key = $1 and agent is null",
         params![step, waiting.cause.lifecycle(), tx.now, Json(&waiting)],
     )?;
-    let sql = "delete from queue where server_key in (select server_key from step_servers where step_key = $1)";
-    tx.execute(sql, params![step]).map(drop)
+    tx.execute("delete from queue where step_key = $1 and agent is null", params![step])?;
+    let sql = "update open_steps set list_time = null, lister = null where step_key = $1 and list_time is not null";
+    if tx.execute(sql, params![step])? > 0 {
+        let sql =
+            "update target_executions set lifecycle = 'Canceled' where step_key = $1 and lifecycle = 'WaitingForRetry'";
+        tx.execute(sql, params![step])?;
+    }
+    Ok(())
+}
+
+fn close_step(tx: &mut Transaction<'_>, step: StepKey, canceled: bool) -> Result<Lifecycle> {
+    let tally = history::tally(tx, step)?;
+    let endings = if canceled && tally.total() == 0 { vec![Lifecycle::Canceled] } else { tally.lifecycles() };
+    let lifecycle = Lifecycle::of_parent(&endings, canceled);
+    let sql = "update step_executions set lifecycle = $2, tally = $3, end_time = $4 where step_key = $1";
+    tx.execute(sql, params![step, lifecycle, Json(tally), tx.now])?;
+    tx.execute("delete from open_steps where step_key = $1", params![step])?;
+    Ok(lifecycle)
+}
+
+fn end_execution(tx: &mut Transaction<'_>, execution: ExecutionKey, canceled: bool, was_cut_short: bool) -> Result<()> {
+    let sql = "select lifecycle from step_executions where execution_key = $1";
+    let mut endings = tx.all(sql, params![execution], |row| row.get())?;
+    endings.extend(was_cut_short.then_some(Lifecycle::Canceled));
+    let lifecycle = Lifecycle::of_parent(&endings, canceled);
+    let sql = "update executions set lifecycle = $2, end_time = $3 where execution_key = $1";
+    tx.execute(sql, params![execution, lifecycle, tx.now])?;
+    // Any other may be retried, and then needs them.
+    if lifecycle.lets_job_go_on() {
+        tx.execute("delete from expansions where execution_key = $1", params![execution])?;
+    }
+    if tracing::enabled!(tracing::Level::INFO) {
+        let history::Execution { id, job, steps, .. } = history::load(tx, execution)?;
+        let count = |of: fn(&Tally) -> usize| steps.iter().map(|step| of(&step.tally)).sum::<usize>();
+        let (targets, succeeded) = (count(Tally::total), count(|tally| tally.succeeded));
+        tracing::info!(execution = %id, job, %lifecycle, targets, succeeded, "execution ended");
+    }
+    tx.ring(Topic::Ended);
+    Ok(())
 }

@@ -1,3 +1,5 @@
+use std::error::Error as _;
+
 use crate::FORMAT_VERSION;
 
 #[derive(Debug, thiserror::Error)]
@@ -9,8 +11,14 @@ pub enum StoreError {
     NewerFormat(i64),
     #[error("that database holds other tables, and is no sqlfleet job database; name a new or empty one with --job-db")]
     Foreign,
-    #[error("the job database is a read-only standby; name the primary server in --job-db")]
-    Standby,
+    #[error("there is no job named {0:?}; `sqlfleet job list` shows them")]
+    NoSuchJob(String),
+    #[error("the job has versions 1 to {newest}, and no version {version}")]
+    NoSuchVersion { version: u32, newest: u32 },
+    #[error("execution {0} of the same job is active; wait for it, or cancel it")]
+    JobIsActive(uuid::Uuid),
+    #[error("the execution has been purged from history")]
+    Purged,
     #[error("no execution has an id that starts with {0:?}; `sqlfleet execution list` shows them")]
     NoSuchExecution(String),
     #[error("there is no execution yet; `sqlfleet query` and `sqlfleet exec` start one")]
@@ -23,13 +31,25 @@ pub enum StoreError {
     LeaseLost,
     #[error("the job database holds a value that sqlfleet did not write: {0}")]
     Damaged(String),
+    #[error("the job database is damaged ({0}); move it aside, and restore a backup with `sqlfleet restore`")]
+    Corrupt(String),
+    /// It may pass, so the operation is worth another try.
+    #[error("the job database is unavailable: {0}")]
+    Unavailable(String),
     #[error("the job database failed: {0}")]
     Failed(String),
 }
 
 impl From<rusqlite::Error> for StoreError {
     fn from(error: rusqlite::Error) -> Self {
-        Self::Failed(error.to_string())
+        use rusqlite::ErrorCode::*;
+        match error.sqlite_error_code() {
+            Some(DatabaseBusy) => Self::Unavailable("another program keeps it locked".to_owned()),
+            Some(DiskFull) => Self::Unavailable("its disk is full".to_owned()),
+            Some(SystemIoFailure) => Self::Unavailable(format!("{error}; is its disk full?")),
+            Some(DatabaseCorrupt) => Self::Corrupt(error.to_string()),
+            _ => Self::Failed(error.to_string()),
+        }
     }
 }
 
@@ -41,7 +61,21 @@ impl From<std::io::Error> for StoreError {
 
 impl From<postgres::Error> for StoreError {
     fn from(error: postgres::Error) -> Self {
-        // The error itself says only "db error".
-        Self::Failed(std::error::Error::source(&error).map_or_else(|| error.to_string(), ToString::to_string))
+        /// A lost connection, a standby, a lock held while frozen, a lack of resources, and a shutdown.
+        const PASSING: [&str; 5] = ["08", "25006", "25P03", "53", "57"];
+        let code = error.code().map_or("", |code| code.code());
+        let is_io = error.source().is_some_and(|source| source.is::<std::io::Error>());
+        match code {
+            "XX001" | "XX002" => Self::Corrupt(reason(&error)),
+            _ if error.is_closed() || is_io || PASSING.iter().any(|start| code.starts_with(start)) => {
+                Self::Unavailable(reason(&error))
+            }
+            _ => Self::Failed(reason(&error)),
+        }
     }
+}
+
+/// The error itself says only "db error".
+pub(crate) fn reason(error: &postgres::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), ToString::to_string)
 }

@@ -2,12 +2,13 @@
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use sqlfleet_core::definitions::folded;
 use sqlfleet_core::lifecycle::Lifecycle;
 use sqlfleet_core::step::Mode;
 use uuid::Uuid;
 
 use crate::sql::{Transaction, params};
-use crate::{ExecutionKey, Result, StepKey, Store, StoreError};
+use crate::{ExecutionKey, JobKey, Result, StepKey, Store, StoreError};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Execution {
@@ -16,13 +17,23 @@ pub struct Execution {
     pub id: Uuid,
     /// `None` for an ad hoc run.
     pub job: Option<String>,
+    pub job_version: Option<u32>,
     pub lifecycle: Lifecycle,
     pub started_by: String,
     pub create_time: Timestamp,
     pub start_time: Option<Timestamp>,
     pub end_time: Option<Timestamp>,
+    /// Those that it has come to, so at least one.
     #[serde(skip)]
     pub steps: Vec<StepExecution>,
+    /// How many its version of the job has.
+    pub step_count: usize,
+}
+
+impl Execution {
+    pub fn last_step(&self) -> &StepExecution {
+        self.steps.last().expect("an execution is made with its first step")
+    }
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -45,11 +56,12 @@ pub struct Tally {
     pub failed: usize,
     pub timed_out: usize,
     pub canceled: usize,
+    pub skipped: usize,
 }
 
 impl Tally {
     pub fn total(&self) -> usize {
-        self.active + self.succeeded + self.failed + self.timed_out + self.canceled
+        self.active + self.succeeded + self.failed + self.timed_out + self.canceled + self.skipped
     }
 
     pub(crate) fn lifecycles(&self) -> Vec<Lifecycle> {
@@ -58,15 +70,34 @@ impl Tally {
             (Lifecycle::Failed, self.failed),
             (Lifecycle::TimedOut, self.timed_out),
             (Lifecycle::Canceled, self.canceled),
+            (Lifecycle::Skipped, self.skipped),
         ];
         counts.into_iter().filter(|(_, count)| *count > 0).map(|(lifecycle, _)| lifecycle).collect()
     }
 }
 
 impl Store {
-    /// The newest first.
-    pub fn executions(&self, most: usize) -> Result<Vec<Execution>> {
-        self.read(|tx| newest(tx, most)?.into_iter().map(|key| load(tx, key)).collect())
+    /// The newest first: all, or one job's.
+    pub fn executions(&self, job: Option<&str>, most: usize) -> Result<Vec<Execution>> {
+        self.read(|tx| {
+            let keys = match job {
+                None => newest(tx, most)?,
+                Some(name) => {
+                    let job: Option<JobKey> =
+                        tx.first("select job_key from jobs where folded_name = $1", params![folded(name)])?;
+                    let job = job.ok_or_else(|| StoreError::NoSuchJob(name.to_owned()))?;
+                    let sql =
+                        "select execution_key from executions where job_key = $1 order by execution_key desc limit $2";
+                    tx.all(sql, params![job, most], |row| row.get())?
+                }
+            };
+            keys.into_iter().map(|key| load(tx, key)).collect()
+        })
+    }
+
+    pub fn is_active(&self, key: ExecutionKey) -> Result<bool> {
+        let sql = "select step_key from open_steps where execution_key = $1";
+        Ok(self.read(|tx| tx.first::<StepKey>(sql, params![key]))?.is_some())
     }
 
     pub fn execution(&self, key: ExecutionKey) -> Result<Execution> {
@@ -114,31 +145,43 @@ pub(crate) fn load(tx: &mut Transaction<'_>, key: ExecutionKey) -> Result<Execut
     for step in steps.iter_mut().filter(|step| step.lifecycle.is_active()) {
         step.tally = tally(tx, step.key)?;
     }
-    let sql = "select id, job_name, lifecycle, started_by, create_time, start_time, end_time from executions where execution_key = $1";
+    let sql = "select e.id, j.name, job_version, lifecycle, started_by, create_time, start_time, end_time,
+                      (select count(*) from job_steps where job_key = e.job_key and version = e.job_version)
+               from executions e left join jobs j using (job_key) where execution_key = $1";
     let mut found = tx.all(sql, params![key], |row| {
         Ok(Execution {
             key,
             id: row.get()?,
             job: row.get()?,
+            job_version: row.get()?,
             lifecycle: row.get()?,
             started_by: row.get()?,
             create_time: row.get()?,
             start_time: row.get()?,
             end_time: row.get()?,
+            step_count: steps.len().max(row.get()?),
             steps: steps.clone(),
         })
     })?;
-    found.pop().ok_or_else(|| StoreError::Damaged("an execution is missing".to_owned()))
+    found.pop().ok_or(StoreError::Purged)
 }
 
 pub(crate) fn tally(tx: &mut Transaction<'_>, step: StepKey) -> Result<Tally> {
-    let active =
-        tx.one("select count(*) from step_servers join queue using (server_key) where step_key = $1", params![step])?;
-    let sql = "select count(*) filter (where lifecycle = 'Succeeded'), count(*) filter (where lifecycle = 'Failed'),
-                      count(*) filter (where lifecycle = 'TimedOut'), count(*) filter (where lifecycle = 'Canceled')
+    let queued: usize = tx.one("select count(*) from queue where step_key = $1", params![step])?;
+    let sql =
+        "select count(*) filter (where lifecycle = 'WaitingForRetry'), count(*) filter (where lifecycle = 'Succeeded'),
+                      count(*) filter (where lifecycle = 'Failed'), count(*) filter (where lifecycle = 'TimedOut'),
+                      count(*) filter (where lifecycle = 'Canceled'), count(*) filter (where lifecycle = 'Skipped')
                from target_executions where step_key = $1";
     let mut counts = tx.all(sql, params![step], |row| {
-        Ok(Tally { active, succeeded: row.get()?, failed: row.get()?, timed_out: row.get()?, canceled: row.get()? })
+        Ok(Tally {
+            active: queued + row.get::<usize>()?,
+            succeeded: row.get()?,
+            failed: row.get()?,
+            timed_out: row.get()?,
+            canceled: row.get()?,
+            skipped: row.get()?,
+        })
     })?;
     Ok(counts.pop().unwrap_or_default())
 }

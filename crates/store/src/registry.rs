@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::de::DeserializeOwned;
-use sqlfleet_core::definitions::Registry;
+use sqlfleet_core::definitions::{Registry, Server};
 
 use crate::sql::{Transaction, params};
 use crate::{Result, Store};
@@ -11,6 +11,11 @@ use crate::{Result, Store};
 impl Store {
     pub fn registry(&self) -> Result<Registry> {
         self.read(registry)
+    }
+
+    /// Without the target groups, which can be large.
+    pub fn servers(&self) -> Result<BTreeMap<String, Server>> {
+        self.read(|tx| section(tx, "servers"))
     }
 }
 

@@ -1,9 +1,13 @@
 //! What deleting a job does to its executions.
 
-use crate::sql::Transaction;
-use crate::{JobKey, Result};
+use crate::sql::{Transaction, params};
+use crate::{JobKey, Result, StoreError};
 
 /// Refuses while one of the job's executions is active, and otherwise removes its history.
-pub(crate) fn forget_job(_tx: &mut Transaction<'_>, _job: JobKey) -> Result<()> {
-    Ok(())
+pub(crate) fn forget_job(tx: &mut Transaction<'_>, job: JobKey) -> Result<()> {
+    let sql = "select e.id from open_steps o join executions e using (execution_key) where o.job_key = $1 limit 1";
+    if let Some(active) = tx.first(sql, params![job])? {
+        return Err(StoreError::JobIsActive(active));
+    }
+    tx.execute("delete from executions where job_key = $1", params![job]).map(drop)
 }

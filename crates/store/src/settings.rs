@@ -3,8 +3,15 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::Result;
 use crate::sql::{Json, Transaction, params};
+use crate::{Result, StoreError};
+
+pub(crate) const ID: &str = "id";
+
+/// It stays the same through a backup and a restore.
+pub(crate) fn job_database_id(tx: &mut Transaction<'_>) -> Result<uuid::Uuid> {
+    get(tx, ID)?.ok_or_else(|| StoreError::Damaged("it has no id".to_owned()))
+}
 
 pub(crate) fn get<T: DeserializeOwned>(tx: &mut Transaction<'_>, name: &str) -> Result<Option<T>> {
     Ok(tx.first::<Json<T>>("select value from settings where name = $1", params![name])?.map(|json| json.0))

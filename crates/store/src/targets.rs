@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 use sqlfleet_core::attempt::Attempt;
 use sqlfleet_core::lifecycle::Lifecycle;
-use sqlfleet_core::target::{Address, Pattern};
+use sqlfleet_core::target::{Place, Unlisted};
 
 use crate::sql::{Row, params};
 use crate::{Result, ServerKey, StepKey, Store, StoreError};
@@ -14,14 +14,13 @@ use crate::{Result, ServerKey, StepKey, Store, StoreError};
 #[derive(Clone, Debug, Serialize)]
 pub struct TargetExecution<'a> {
     pub server: &'a str,
+    /// With the identity that its server had where it was planned. `None` for what could not be listed.
     #[serde(skip)]
-    pub address: &'a Address,
-    #[serde(skip)]
-    pub server_identity: &'a str,
-    /// `None` where `pattern` could not be listed or matched nothing.
+    pub place: Option<(&'a Place, &'a str)>,
+    /// `None` for what could not be listed or matched nothing.
     pub database: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none", serialize_with = "as_text")]
-    pub pattern: Option<Pattern>,
+    #[serde(rename = "pattern", skip_serializing_if = "Option::is_none", serialize_with = "as_pattern")]
+    pub unlisted: Option<Unlisted>,
     pub lifecycle: Lifecycle,
     pub attempts: u32,
     pub next_attempt_start_time: Option<Timestamp>,
@@ -34,12 +33,12 @@ pub struct TargetExecution<'a> {
 impl TargetExecution<'_> {
     /// The database, or the pattern that stands for several.
     pub fn name(&self) -> String {
-        self.database.clone().or_else(|| self.pattern.as_ref().map(Pattern::to_string)).unwrap_or_default()
+        self.database.clone().or_else(|| self.unlisted.as_ref().map(Unlisted::pattern)).unwrap_or_default()
     }
 }
 
-fn as_text<S: Serializer>(pattern: &Option<Pattern>, serializer: S) -> Result<S::Ok, S::Error> {
-    pattern.as_ref().map(Pattern::to_string).serialize(serializer)
+fn as_pattern<S: Serializer>(unlisted: &Option<Unlisted>, serializer: S) -> Result<S::Ok, S::Error> {
+    unlisted.as_ref().map(Unlisted::pattern).serialize(serializer)
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -54,14 +53,15 @@ const TARGETS: &str = "
     from earlier_attempts where step_key = $1
     union all
     select ordinal, attempts + 1, server_key, start_time, end_time, effect, error, transcript,
-           database_name, pattern, lifecycle, attempts, cast(null as bigint)
+           database_name, unlisted, lifecycle, attempts,
+           case when lifecycle = 'WaitingForRetry' then (select list_time from open_steps where step_key = $1) end
     from target_executions where step_key = $1 and ($2 = 1 or lifecycle <> 'Succeeded')
     union all
-    select ordinal, attempts + 1, server_key, coalesce(start_time, claim_time), null,
+    select ordinal, attempts + 1, server_key, coalesce(queue.start_time, claim_time), null,
            case when agent is not null and mode <> 'read-only' then 'unknown' else effect end, null, null, database_name, null,
            case when agent is not null then 'InProgress' when retries > 0 then 'WaitingForRetry' else 'Created' end,
            attempts + case when agent is null then 0 else 1 end, case when agent is null and retries > 0 then due_time end
-    from step_executions join step_servers using (step_key) join queue using (server_key) where step_key = $1
+    from step_executions join queue using (step_key) where step_key = $1
     order by ordinal, sequence";
 
 impl Store {
@@ -72,10 +72,11 @@ impl Store {
         filter: Filter,
         mut visit: impl FnMut(TargetExecution<'_>),
     ) -> Result<()> {
-        self.read(|tx| {
-            let sql = "select server_key, name, address, identity from step_servers where step_key = $1";
-            let servers = tx.all(sql, params![step], |row| Ok((row.get()?, (row.get()?, row.json()?, row.get()?))))?;
-            let servers: HashMap<ServerKey, (String, Address, String)> = servers.into_iter().collect();
+        self.stream(|tx| {
+            let sql = "select server_key, name, place, identity from step_servers where step_key = $1";
+            let servers =
+                tx.all(sql, params![step], |row| Ok((row.get()?, (row.get()?, row.optional_json()?, row.get()?))))?;
+            let servers: HashMap<ServerKey, (String, Option<Place>, Option<String>)> = servers.into_iter().collect();
             let (mut current, mut earlier_attempts) = (0_i64, Vec::new());
             tx.dialect.for_each(TARGETS, params![step, filter == Filter::All], &mut |mut row| {
                 let (ordinal, _sequence, server): (i64, i64, Option<ServerKey>) = (row.get()?, row.get()?, row.get()?);
@@ -87,14 +88,13 @@ impl Store {
                     earlier_attempts.push(attempt);
                     return Ok(());
                 };
-                let (server, address, server_identity) =
+                let (server, place, identity) =
                     servers.get(&server).ok_or_else(|| StoreError::Damaged("a target has no server".to_owned()))?;
                 visit(TargetExecution {
                     server,
-                    address,
-                    server_identity,
+                    place: place.as_ref().zip(identity.as_deref()),
                     database: row.get()?,
-                    pattern: row.optional_json()?,
+                    unlisted: row.optional_json()?,
                     lifecycle: row.get()?,
                     attempts: row.get()?,
                     next_attempt_start_time: row.get()?,

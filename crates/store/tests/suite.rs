@@ -5,11 +5,13 @@ use std::time::Duration;
 
 use sqlfleet_core::AgentId;
 use sqlfleet_core::attempt::{Attempt, Next};
+use sqlfleet_core::definitions::StoredScript;
 use sqlfleet_core::effect::Effect;
 use sqlfleet_core::failure::{Cause, Failure};
 use sqlfleet_core::lifecycle::Lifecycle;
+use sqlfleet_core::limits::Hand;
 use sqlfleet_core::step::{Mode, Step};
-use sqlfleet_core::target::{Address, Environment, Pattern, Selector};
+use sqlfleet_core::target::{Address, Environment, Pattern, Place, Selector, Unlisted};
 use sqlfleet_store::*;
 use sqlfleet_testkit::{Postgres, Server, Sqlite, wait_until};
 
@@ -33,9 +35,10 @@ impl<'a> JobDatabase<'a> {
         let Selector { address, password, .. } = Selector::parse(&target, &Environment::default()).unwrap();
         let location = match address {
             Address::Folder(_) => Location::Sqlite(target.into()),
-            Address::Network(endpoint) => {
-                Location::Postgres(Box::new(PostgresLocation { endpoint, database, password, tls: None }))
-            }
+            Address::Network(endpoint) => Location::Postgres(Box::new(PostgresLocation {
+                hosts: vec![PostgresHost { endpoint, password, tls: None }],
+                database,
+            })),
         };
         Store::open(&location, lease)
     }
@@ -52,23 +55,35 @@ struct Agent {
     server: QueuedServer,
 }
 
-fn plan(databases: impl Iterator<Item = usize>, unresolved: Vec<Unresolved>) -> [PlannedServer; 1] {
-    let databases = databases.map(|number| format!("d{number}")).collect();
-    [PlannedServer { address: Address::Folder("/f".into()), identity: "one".into(), databases, unresolved }]
+fn plan(databases: impl Iterator<Item = usize>, unresolved: Vec<Unresolved>) -> Planned {
+    let (place, databases) =
+        (Place::at(Address::Folder("/f".into())), databases.map(|number| format!("d{number}")).collect());
+    Planned {
+        servers: vec![PlannedServer { place, identity: "one".into(), databases }],
+        unresolved,
+        ..Planned::default()
+    }
+}
+
+fn joining(id: &AgentId) -> NewAgent {
+    NewAgent { id: id.clone(), started_by: "me".into() }
+}
+
+/// What one lane was granted.
+struct Granted {
+    sessions: usize,
+    held_back: bool,
+    dead: Vec<AgentId>,
+    claims: Vec<Claim>,
+    next_due: Option<Duration>,
 }
 
 impl Agent {
-    fn start(store: Store, mode: Mode, plan: &[PlannedServer]) -> Self {
-        let (run, step) = (uuid::Uuid::new_v4(), Step::new(mode));
-        let new = NewExecution {
-            id: run,
-            started_by: "me".into(),
-            step_name: "s".into(),
-            step,
-            script: "select\n 'é'".into(),
-        };
+    fn start(store: Store, mode: Mode, plan: &Planned) -> Self {
+        let (run, script) = (uuid::Uuid::new_v4(), StoredScript { text: "select\n 'é'".into(), sealed: None });
+        let new = NewExecution { id: run, step_name: "s".into(), step: Step::new(mode), script };
         let id = AgentId::new(&run.to_string());
-        let execution = store.start(&id, &new, plan).unwrap();
+        let execution = store.start(&joining(&id), &new, plan).unwrap();
         let server = store.queued_servers(execution.steps[0].key).unwrap().remove(0);
         Self { store, id, execution, server }
     }
@@ -77,30 +92,34 @@ impl Agent {
         Self::start(job_database.open(), Mode::AsIs, &plan(0..count, Vec::new()))
     }
 
+    fn exchange(&self, ended: Vec<(Claim, Next)>, running: usize, wanted: usize) -> Result<Granted> {
+        self.exchange_having_cleared(ended, Hand { held: running, wanted }, Vec::new())
+    }
+
     /// Under a limit of 4.
-    fn exchange(&self, ended: Vec<(Claim, Next)>, running: usize, wanted: usize) -> Result<Grant> {
-        let outcome = |(claim, next)| Outcome { step: self.execution.steps[0].key, claim, next };
-        let (execution, server, identity) = (self.execution.key, self.server.key, self.server.identity.clone());
-        let ask = Ask {
-            execution,
-            server,
-            identity,
-            max_connections: 4,
-            in_use: running,
-            wanted,
-            holding: running,
-            ahead: 0,
-        };
-        let exchange = Exchange { outcomes: ended.into_iter().map(outcome).collect(), asks: vec![ask] };
-        self.store.exchange(&self.id, &exchange).map(|mut reply| reply.grants.remove(0))
+    fn exchange_having_cleared(&self, ended: Vec<(Claim, Next)>, hand: Hand, cleared: Vec<AgentId>) -> Result<Granted> {
+        let (step, server) = (self.execution.steps[0].key, self.server.key);
+        let permit = Permit { identity: self.server.identity.clone(), holder: 0, limit: 4, interactive: true };
+        let lanes = vec![LaneAsk { step, server, hand, holding: hand.held, ahead: 0, max_parallelism: None }];
+        let outcomes = ended.into_iter().map(|(claim, next)| Outcome { claim, next }).collect();
+        let asks = vec![Ask { permit, hand, keep: 0, lanes, cleared }];
+        let Grant { sessions, held_back, dead, mut lanes, .. } =
+            self.store.exchange(&self.id, &Exchange { outcomes, asks, ..Exchange::default() })?.remove(0);
+        let LaneGrant { claims, next_due, .. } = lanes.remove(0);
+        Ok(Granted { sessions, held_back, dead, claims, next_due })
     }
 
     fn claim(&self, wanted: usize) -> Vec<Claim> {
         self.exchange(Vec::new(), 0, wanted).unwrap().claims
     }
 
+    fn look(&self) -> News {
+        let look = Look { only: Some(self.execution.key), seen: 0, room: 1, fires_schedules: false };
+        self.store.look(&self.id, &look).unwrap()
+    }
+
     fn finish(&self) -> Execution {
-        self.store.finish(&self.id, self.execution.key, false).unwrap();
+        self.store.leave(&self.id).unwrap();
         self.store.execution(self.execution.key).unwrap()
     }
 }
@@ -164,7 +183,8 @@ fn what_was_recorded_is_read_back_after_reopening(job_database: &JobDatabase) {
     let store = job_database.open();
     let execution = store.find_execution(&id[..5].to_uppercase()).unwrap();
     assert_eq!((execution.lifecycle, execution.steps[0].preview.as_str()), (Lifecycle::Failed, "select 'é'"));
-    assert_eq!(store.definition(execution.steps[0].key).unwrap(), (Step::new(Mode::AsIs), "select\n 'é'".to_owned()));
+    assert_eq!(store.definition(execution.steps[0].key).unwrap(), Step::new(Mode::AsIs));
+    assert_eq!(store.script(execution.steps[0].key).unwrap().text, "select\n 'é'");
     let mut read = Vec::new();
     store.for_each_target(execution.steps[0].key, Filter::NotSucceeded, |target| read.push(target.outcome)).unwrap();
     assert_eq!(read, [recorded]);
@@ -178,7 +198,7 @@ fn a_prefix_that_fits_several_executions_is_refused(job_database: &JobDatabase) 
     assert!(
         (0..16).any(|digit| matches!(store.find_execution(&format!("{digit:x}")), Err(StoreError::AmbiguousId(_))))
     );
-    assert_eq!(store.executions(3).unwrap()[0].id, store.find_execution("last").unwrap().id);
+    assert_eq!(store.executions(None, 3).unwrap()[0].id, store.find_execution("last").unwrap().id);
 }
 
 fn racing_agents_never_exceed_a_servers_limit(job_database: &JobDatabase) {
@@ -218,7 +238,11 @@ fn a_dead_agents_claims_are_settled_by_mode(job_database: &JobDatabase) {
         let (claims, Agent { store, id, execution, server }) = (dead.claim(4), dead);
         drop(store);
         let other = Agent::with_targets(job_database, 4);
-        wait_until("its slots are free", || other.claim(4).len() == 4);
+        wait_until("it is found dead", || other.exchange(Vec::new(), 0, 4).unwrap().dead == [id.clone()]);
+        // Its statements may run on, so its sessions count until they have been ended.
+        assert!(other.claim(4).is_empty());
+        let cleared = other.exchange_having_cleared(Vec::new(), Hand { held: 0, wanted: 4 }, vec![id.clone()]);
+        assert_eq!(cleared.unwrap().claims.len(), 4);
         let lines = targets(&other.store, &execution);
         assert_eq!([&lines[0], &lines[4]], [settled, "d4 Canceled none 0+0"]);
         other.finish();
@@ -233,16 +257,19 @@ fn a_dead_agents_claims_are_settled_by_mode(job_database: &JobDatabase) {
 
 fn a_canceled_execution_gets_no_more_claims(job_database: &JobDatabase) {
     let agent = Agent::with_targets(job_database, 2);
+    let running = agent.claim(1).remove(0);
     assert!(job_database.open().request_cancel(agent.execution.key).unwrap());
-    assert!(agent.claim(4).is_empty());
-    assert_eq!(agent.store.exchange(&agent.id, &Exchange::default()).unwrap().canceled, [agent.execution.key]);
+    assert!(agent.exchange(Vec::new(), 1, 4).unwrap().claims.is_empty());
+    assert!(matches!(agent.look(), News { changed, has_ended: false, .. } if changed[0].canceled));
+    agent.exchange(vec![end(running, Some(Cause::Locked), Effect::None)], 0, 0).unwrap();
+    assert!(agent.look().has_ended);
     assert_eq!(agent.finish().lifecycle, Lifecycle::Canceled);
     assert!(!agent.store.request_cancel(agent.execution.key).unwrap());
 }
 
 fn reopening_queues_only_what_may_run_again_and_only_once(job_database: &JobDatabase) {
-    let unlisted =
-        Unresolved { pattern: Pattern::new("x*"), failure: Failure::new(Cause::Unreachable, "no"), attempts: 1 };
+    let what = Unlisted::Pattern { address: Address::Folder("/f".into()), databases: Pattern::new("x*") };
+    let unlisted = Unresolved::new(what, Failure::new(Cause::Unreachable, "no"));
     let agent = Agent::start(job_database.open(), Mode::AsIs, &plan(0..3, vec![unlisted]));
     let [a, b, c] = agent.claim(4).try_into().unwrap();
     let ended = vec![
@@ -252,18 +279,35 @@ fn reopening_queues_only_what_may_run_again_and_only_once(job_database: &JobData
     ];
     agent.exchange(ended, 0, 0).unwrap();
     let seen = agent.finish();
-    agent.store.reopen(&agent.id, &seen, false).unwrap();
-    assert!(matches!(job_database.open().reopen(&AgentId::new("other"), &seen, true), Err(StoreError::Busy)));
+    agent.store.reopen(Some(&joining(&agent.id)), &seen, false).unwrap();
+    assert!(matches!(
+        job_database.open().reopen(Some(&joining(&AgentId::new("other"))), &seen, true),
+        Err(StoreError::Busy)
+    ));
     assert_eq!(
         targets(&agent.store, &seen)[1..],
-        ["d1 Failed partial 1+0", "d2 Created none 0+1", "x* Failed none 1+0"]
+        ["d1 Failed partial 1+0", "d2 Created none 0+1", "x* WaitingForRetry none 1+0"]
     );
-    agent.store.replan(&agent.id, seen.steps[0].key, &plan(7..8, Vec::new())).unwrap();
-    agent.store.reopen(&agent.id, &agent.finish(), true).unwrap();
+    let [listing] = agent.look().listings[..] else { panic!("it is to be listed again") };
+    agent.store.plan(&agent.id, listing.step, &Step::new(Mode::AsIs), &plan(7..8, Vec::new())).unwrap();
+    agent.store.reopen(Some(&joining(&agent.id)), &agent.finish(), true).unwrap();
     assert_eq!(
         targets(&agent.store, &seen)[1..],
         ["d1 Created partial 0+1", "d2 Created none 0+1", "d7 Created none 0+0"]
     );
+}
+
+fn processes_wake_each_other(job_database: &JobDatabase) {
+    let (listener, (sender, heard)) = (job_database.open(), std::sync::mpsc::channel());
+    listener.listen(move |topic| sender.send(topic).unwrap_or_default()).unwrap();
+    // On PostgreSQL the listener connects in the background, and then calls with every topic.
+    if !job_database.schema.is_empty() {
+        assert_eq!(Vec::from_iter(heard.iter().take(3)), [Topic::Work, Topic::Room, Topic::Ended]);
+    }
+    let agent = Agent::with_targets(job_database, 1);
+    assert_eq!(heard.recv_timeout(Duration::from_secs(60)), Ok(Topic::Work));
+    agent.exchange(vec![end(agent.claim(1).remove(0), None, Effect::Applied)], 0, 0).unwrap();
+    assert_eq!(heard.recv_timeout(Duration::from_secs(60)), Ok(Topic::Ended));
 }
 
 fn a_newer_format_is_refused(job_database: &JobDatabase) {
@@ -295,5 +339,6 @@ on_both!(
     a_dead_agents_claims_are_settled_by_mode,
     a_canceled_execution_gets_no_more_claims,
     reopening_queues_only_what_may_run_again_and_only_once,
+    processes_wake_each_other,
     a_newer_format_is_refused,
 );

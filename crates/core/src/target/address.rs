@@ -32,7 +32,7 @@ pub struct Endpoint {
     /// TDS 8: TLS comes before any other byte.
     #[serde(default)]
     pub strict_encryption: bool,
-    /// Listing finds only the databases of this Azure SQL elastic pool.
+    /// Listing finds only the databases of this Azure SQL elastic pool. With `*` it finds all, and says their pools.
     #[serde(default)]
     pub elastic_pool: Option<String>,
 }

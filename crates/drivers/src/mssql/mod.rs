@@ -96,7 +96,7 @@ impl Driver for Server {
                 () if !snapshot_of.is_empty() => Some("snapshot"),
                 () => (state != "ONLINE").then_some("not online"),
             };
-            if wanted_pool.as_ref().is_none_or(|wanted| *wanted == pool.to_lowercase()) {
+            if wanted_pool.as_ref().is_none_or(|wanted| wanted == "*" || *wanted == pool.to_lowercase()) {
                 listing.push(Listed { name, left_out, pool: Some(pool).filter(|pool| !pool.is_empty()) });
             }
         }

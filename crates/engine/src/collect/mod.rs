@@ -7,7 +7,7 @@ mod publish;
 mod table;
 mod writer;
 
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError};
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
@@ -16,11 +16,11 @@ use sqlfleet_core::failure::Failure;
 use sqlfleet_core::step::Destination;
 use sqlfleet_drivers::joined;
 use sqlfleet_drivers::rows::Rows;
-use sqlfleet_store::{Claim, Store, StoreError};
+use sqlfleet_store::{Claim, StoreError};
 use tokio::sync::{Mutex, mpsc};
 use tokio::time::{Instant, timeout_at};
 
-use crate::Fleet;
+use crate::Service;
 use crate::attempt::Ended;
 use crate::run::StepRun;
 use writer::Writer;
@@ -45,8 +45,7 @@ pub struct Parcel {
 pub type Inbox = mpsc::UnboundedSender<Parcel>;
 
 pub struct Collector {
-    store: Arc<Store>,
-    fleet: Arc<Fleet>,
+    service: Service,
     run: Arc<StepRun>,
     destination: Destination,
     max_connections: usize,
@@ -54,31 +53,40 @@ pub struct Collector {
 }
 
 impl Collector {
-    pub fn new(store: Arc<Store>, fleet: Arc<Fleet>, run: Arc<StepRun>, destination: Destination) -> (Self, Inbox) {
+    /// The inbox of a step with an output. Where it has none that is open, there is also a new collector to run.
+    pub fn inbox_for(service: &Service, run: &Arc<StepRun>) -> (Option<Inbox>, Option<Self>) {
+        let Some(destination) = run.step.output.clone() else { return (None, None) };
+        let mut known = run.inbox.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(inbox) = known.as_ref().and_then(mpsc::WeakUnboundedSender::upgrade) {
+            return (Some(inbox), None);
+        }
         let (inbox, parcels) = mpsc::unbounded_channel();
-        let max_connections = run.step.max_connections_at(&destination.address);
-        (Self { store, fleet, run, destination, max_connections, parcels: Mutex::new(parcels) }, inbox)
+        *known = Some(inbox.downgrade());
+        let max_connections = service.fleet.limits(&destination.address, run.step.max_connections).max_connections;
+        let (service, run, parcels) = (service.clone(), run.clone(), Mutex::new(parcels));
+        (Some(inbox), Some(Self { service, run, destination, max_connections, parcels }))
     }
 
     /// Returns when the inbox has been dropped and every parcel is recorded.
     pub async fn run(self) -> Result<(), StoreError> {
         let collector = Arc::new(self);
-        if !collector.run.output_exists {
+        if !collector.destination.exists {
             collector.create_table_for_all().await?;
         }
         let writers = match collector.destination.address.engine() {
             Engine::Sqlite => 1,
             _ => (collector.max_connections / 4).clamp(1, MOST_WRITERS),
         };
-        let write = |number| tokio::spawn(Writer::new(collector.clone(), number).run());
-        try_join_all((0..writers).map(write).map(async |writer| joined(writer.await))).await.map(drop)
+        let write = |number| tokio::spawn(Writer::new(collector.clone(), number == 0).run());
+        let writers = Vec::from_iter((0..writers).map(write));
+        try_join_all(writers.into_iter().map(async |writer| joined(writer.await))).await.map(drop)
     }
 
     /// The types of a new table must hold every target's values, so nothing is published until all have run.
     async fn create_table_for_all(self: &Arc<Self>) -> Result<(), StoreError> {
         let (mut receiver, mut all) = (self.parcels.lock().await, Vec::new());
         while receiver.recv_many(&mut all, usize::MAX).await > 0 {}
-        let mut writer = Writer::new(self.clone(), 0);
+        let mut writer = Writer::new(self.clone(), false);
         writer.create_table(&mut all).await?;
         writer.release().await?;
         let (inbox, again) = mpsc::unbounded_channel();

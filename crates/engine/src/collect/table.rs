@@ -1,9 +1,11 @@
 //! The output table and the table of receipts beside it: making them, and matching a result's columns to them.
 
 use sqlfleet_core::failure::{Cause, Failure};
+use sqlfleet_core::step::Destination;
 use sqlfleet_core::table_name::TableName;
 use sqlfleet_core::value::{Column, ColumnType, TARGET_COLUMNS, distinct_names};
 use sqlfleet_drivers::output::{Output, OutputColumn};
+use sqlfleet_drivers::receipts;
 use sqlfleet_drivers::rows::unreadable;
 
 use super::Parcel;
@@ -19,21 +21,25 @@ pub const OWN_COLUMNS: [(&str, ColumnType); 4] = [
     ("internal_execution_id", ColumnType::Uuid),
 ];
 
-/// In words that every engine takes.
-const RECEIPT_COLUMNS: &str = "internal_execution_id char(36) not null primary key, job_execution_id char(36) not null, publish_time char(20) not null";
-
 pub fn receipts(output: &TableName) -> TableName {
-    TableName { schema: output.schema.clone(), name: "sqlfleet_receipts".to_owned() }
+    TableName { schema: output.schema.clone(), name: receipts::TABLE.to_owned() }
 }
 
 impl Program {
     /// Reaches the destination, if the step has one, and makes its table of receipts. Call it before the run.
     pub async fn prepare_output(&mut self, fleet: &Fleet) -> Result<(), Failure> {
-        let Some(destination) = &self.step.output else { return Ok(()) };
-        let mut output = fleet.driver(&destination.address).output(&destination.database).await?;
+        let Some(destination) = &mut self.step.output else { return Ok(()) };
+        fleet.prepare_output(destination).await
+    }
+}
+
+impl Fleet {
+    pub(crate) async fn prepare_output(&self, destination: &mut Destination) -> Result<(), Failure> {
+        let _turn = self.control(&destination.address).await;
+        let mut output = self.driver(&destination.address)?.output(&destination.database).await?;
         let prepare = async {
-            self.output_exists = output.describe(&destination.table).await?.is_some();
-            create(output.as_mut(), &receipts(&destination.table), RECEIPT_COLUMNS).await
+            destination.exists = output.describe(&destination.table).await?.is_some();
+            create(output.as_mut(), &receipts(&destination.table), receipts::COLUMNS).await
         };
         let result = prepare.await;
         output.close().await;

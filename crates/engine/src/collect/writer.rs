@@ -4,17 +4,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use sqlfleet_core::AgentId;
 use sqlfleet_core::attempt::Next;
 use sqlfleet_core::effect::Effect;
 use sqlfleet_core::failure::{Cause, Failure};
+use sqlfleet_core::limits::Hand;
+use sqlfleet_core::retry::{RetryOn, RetryPolicy};
 use sqlfleet_core::step::Mode;
-use sqlfleet_drivers::blocking;
 use sqlfleet_drivers::output::Output;
-use sqlfleet_store::{Ask, Exchange, Outcome, ServerKey, StoreError};
+use sqlfleet_store::{Ask, Exchange, Grant, Outcome, Permit, StoreError};
 use tokio::time::{sleep, timeout};
 
 use super::{Collector, Parcel, publish, table};
-use crate::dispatch::TICK;
+use crate::dispatch::LOOK_AGAIN;
+use crate::fleet::end_sessions;
 
 /// How long an unused session stays open, on a server with room to spare.
 const IDLE: Duration = Duration::from_millis(250);
@@ -22,7 +25,9 @@ const COMMIT_AFTER_STOP: Duration = Duration::from_secs(10);
 
 pub struct Writer {
     collector: Arc<Collector>,
-    key: ServerKey,
+    permit: Permit,
+    /// Whether it has yet to remove the receipts that nobody needs any more.
+    prunes: bool,
     has_permit: bool,
     session: Option<Box<dyn Output>>,
 }
@@ -34,8 +39,15 @@ enum Job {
 }
 
 impl Writer {
-    pub fn new(collector: Arc<Collector>, number: usize) -> Self {
-        Self { key: ServerKey::of_output(collector.run.key, number), collector, has_permit: false, session: None }
+    pub fn new(collector: Arc<Collector>, prunes: bool) -> Self {
+        let fleet = &collector.service.fleet;
+        let permit = Permit {
+            identity: collector.destination.address.identity(fleet.machine()),
+            holder: fleet.new_holder(),
+            limit: collector.max_connections,
+            interactive: !collector.run.step.is_saved,
+        };
+        Self { collector, permit, prunes, has_permit: false, session: None }
     }
 
     pub async fn run(mut self) -> Result<(), StoreError> {
@@ -46,8 +58,9 @@ impl Writer {
                 continue;
             }
             self.publish(&mut batch).await?;
+            sqlfleet_hooks::reach("rows-published");
             let outcomes = batch.into_iter().map(|parcel| self.conclude(parcel)).collect();
-            if !self.exchange(outcomes, self.has_permit).await? {
+            if self.exchange(outcomes, self.has_permit, Vec::new()).await?.sessions == 0 {
                 self.release().await?;
             }
         }
@@ -66,7 +79,24 @@ impl Writer {
     pub async fn release(&mut self) -> Result<(), StoreError> {
         self.close_session().await;
         self.has_permit = false;
-        self.exchange(Vec::new(), false).await.map(drop)
+        self.exchange(Vec::new(), false, Vec::new()).await.map(drop)
+    }
+
+    async fn wait_for_permit(&mut self) -> Result<(), StoreError> {
+        let Collector { service, run, destination, .. } = &*self.collector.clone();
+        let (mut room, mut cleared) = (service.signals.room.subscribe(), Vec::new());
+        while !self.has_permit && !run.stop.is_cancelled() {
+            let Grant { sessions, dead, .. } = self.exchange(Vec::new(), true, cleared).await?;
+            self.has_permit = sessions > 0;
+            if !dead.is_empty() {
+                // One of them may be frozen in the middle of publishing, and hold a receipt's lock.
+                end_sessions(service.fleet.driver(&destination.address).ok().as_deref(), &dead).await;
+            } else if !self.has_permit {
+                run.stop.run_until_cancelled(timeout(LOOK_AGAIN, room.changed())).await;
+            }
+            cleared = dead;
+        }
+        if cleared.is_empty() { Ok(()) } else { self.exchange(Vec::new(), self.has_permit, cleared).await.map(drop) }
     }
 
     /// Halves a batch that is refused until the bad row's target stands alone, so that it fails no other.
@@ -90,15 +120,13 @@ impl Writer {
     /// A retry reads the spool again, and never runs a script again.
     async fn with_retries(&mut self, job: Job, parcels: &mut [Parcel]) -> Result<Result<(), Failure>, StoreError> {
         let (run, mut used) = (self.collector.run.clone(), 0);
+        // A row that the table refuses is found by halving, which retries would only slow.
+        let retry = RetryPolicy { on: RetryOn::Transient, ..run.step.retry.clone() };
         loop {
-            while !self.has_permit && !run.stop.is_cancelled() {
-                self.has_permit = self.exchange(Vec::new(), true).await?;
-                sleep(if self.has_permit { Duration::ZERO } else { TICK }).await;
-            }
+            self.wait_for_permit().await?;
             let Err(failure) = self.attempt(job, parcels).await else { return Ok(Ok(())) };
             self.close_session().await;
-            let Some(delay) =
-                run.step.retry.next_delay(Mode::Idempotent, failure.cause, Effect::None, used, fastrand::f64())
+            let Some(delay) = retry.next_delay(Mode::Idempotent, failure.cause, Effect::None, used, fastrand::f64())
             else {
                 return Ok(Err(failure));
             };
@@ -109,24 +137,31 @@ impl Writer {
     }
 
     async fn attempt(&mut self, job: Job, parcels: &mut [Parcel]) -> Result<(), Failure> {
-        let Collector { run, fleet, destination, .. } = &*self.collector;
-        let session = &mut self.session;
+        let Collector { run, service, destination, .. } = &*self.collector;
+        let (session, prunes) = (&mut self.session, std::mem::take(&mut self.prunes));
         let write = async move {
             let output = match session.take() {
                 Some(output) => session.insert(output),
-                None => session.insert(fleet.driver(&destination.address).output(&destination.database).await?),
+                None => {
+                    session.insert(service.fleet.driver(&destination.address)?.output(&destination.database).await?)
+                }
             };
+            if prunes {
+                // A login that may not delete keeps its receipts, which does no harm.
+                let receipts = table::receipts(&destination.table).quoted(|name| output.quote(name));
+                let _ = output.query(&run.receipts().prune(&receipts)).await;
+            }
             match job {
                 Job::CreateTable => {
                     table::create_for(output.as_mut(), &destination.table, parcels).await.map(|()| None)
                 }
                 Job::Publish => {
-                    publish::write(output.as_mut(), &destination.table, run.id, parcels).await.map(|()| Some(output))
+                    publish::write(output.as_mut(), &destination.table, run, parcels).await.map(|()| Some(output))
                 }
             }
         };
         let uncommitted = match run.stop.run_until_cancelled(timeout(run.step.timeout, write)).await {
-            None => Err(Failure::new(Cause::Canceled, "the execution was canceled")),
+            None => Err(Failure::new(Cause::Canceled, "it was stopped")),
             Some(Err(_)) => Err(Failure::new(Cause::Timeout, format!("the timeout of {:?} ran out", run.step.timeout))),
             Some(Ok(written)) => written,
         };
@@ -146,32 +181,33 @@ impl Writer {
             .with_hint("the commit may have gone through; `sqlfleet execution retry` finds out, and adds no row twice"))
     }
 
-    fn conclude(&self, Parcel { mut claim, rows, ended, .. }: Parcel) -> Outcome {
+    fn conclude(&self, Parcel { mut claim, server, rows, ended }: Parcel) -> Outcome {
         let (run, mut attempt) = (&self.collector.run, ended.attempt);
         attempt.end_time = Some(Timestamp::now());
+        // The rows of an agent that stops go with it, so only then is the script run again.
+        if attempt.error.as_ref().is_some_and(|failure| failure.cause == Cause::Canceled) {
+            return Outcome { next: run.conclude(&server, &mut claim, attempt, ended.took), claim };
+        }
         run.make_fit_for_history(&mut attempt);
-        run.counters.done(attempt.error.is_none());
-        run.counters.published(if attempt.error.is_none() { rows.count } else { 0 });
         claim.progress.count(&attempt, ended.took);
-        Outcome { step: run.key, claim, next: Next::Done(attempt) }
+        run.count_done(&server, &claim, &attempt);
+        run.counters.published(if attempt.error.is_none() { rows.count } else { 0 });
+        Outcome { claim, next: Next::Done(attempt) }
     }
 
-    /// Records the outcomes, and returns whether it may have a session.
-    async fn exchange(&mut self, outcomes: Vec<Outcome>, wants_session: bool) -> Result<bool, StoreError> {
-        let collector = self.collector.clone();
-        let ask = Ask {
-            execution: collector.run.execution,
-            server: self.key,
-            identity: collector.destination.address.identity(collector.fleet.machine()),
-            max_connections: collector.max_connections,
-            in_use: self.has_permit.into(),
-            wanted: wants_session.into(),
-            holding: wants_session.into(),
-            ahead: 0,
-        };
-        let exchange = Exchange { outcomes, asks: vec![ask] };
-        let reply = blocking(move || collector.store.exchange(collector.fleet.agent(), &exchange)).await?;
-        Ok(reply.grants[0].sessions > 0)
+    /// Records the outcomes, and asks whether it may have a session.
+    async fn exchange(
+        &mut self,
+        outcomes: Vec<Outcome>,
+        wants_session: bool,
+        cleared: Vec<AgentId>,
+    ) -> Result<Grant, StoreError> {
+        let hand = Hand { held: self.has_permit.into(), wanted: wants_session.into() };
+        let ask = Ask { permit: self.permit.clone(), hand, keep: 0, lanes: Vec::new(), cleared };
+        let exchange = Exchange { outcomes, asks: vec![ask], ..Exchange::default() };
+        let grants =
+            self.collector.service.call(move |service| service.store.exchange(service.fleet.agent(), &exchange));
+        Ok(grants.await?.remove(0))
     }
 
     async fn close_session(&mut self) {

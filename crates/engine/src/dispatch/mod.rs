@@ -1,207 +1,289 @@
-//! Keeps the agent's slots full.
+//! Keeps the agent's slots full, with the targets of any number of steps.
 //!
 //! One task owns all the state. It has at most one exchange with the job database under way, and what ends during
 //! that exchange goes into the next, so that batches grow with the load and nothing waits for a timer.
 
+mod host;
 mod lane;
+mod sessions;
+mod turns;
 
-use std::collections::VecDeque;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use sqlfleet_core::AgentId;
-use sqlfleet_core::limits::{Hand, deal};
-use sqlfleet_drivers::{Session, joined};
-use sqlfleet_store::{Claim, Exchange, Outcome, Reply, Store, StoreError};
+use sqlfleet_core::failure::Cause;
+use sqlfleet_drivers::joined;
+use sqlfleet_store::{Claim, Exchange, Grant, StoreError};
+use tokio::sync::mpsc;
 use tokio::task::JoinSet;
+use tokio::time::sleep_until;
 
 use crate::attempt::{Ended, attempt};
+use crate::collect::Collector;
+use crate::{Service, Shutdown};
+use host::Host;
 pub use lane::Lane;
+use sessions::Seat;
+use turns::Turns;
 
-/// How soon a back-off's end, or room at a server that other processes fill, is noticed.
-pub const TICK: Duration = Duration::from_millis(25);
-/// The longest that an outcome stays unrecorded, and a cancel from another process unseen.
-pub const HEARTBEAT: Duration = Duration::from_millis(200);
+/// The longest that an outcome stays unrecorded.
+const FLUSH: Duration = Duration::from_millis(200);
+/// A process that has died wakes nobody, so one that waits looks again after this.
+pub const LOOK_AGAIN: Duration = Duration::from_secs(1);
 
-struct Finished {
-    lane: usize,
-    claim: Claim,
-    session: Box<dyn Session>,
-    ended: Ended,
+pub enum Order {
+    /// A step's lanes. It may have some of them already.
+    Run(Vec<Lane>),
+    /// Some step was stopped.
+    Sweep,
+    /// The definitions have changed.
+    Reconfigure,
+    Concurrency(usize),
+}
+
+enum Event {
+    Finished { host: usize, lane: i64, claim: Claim, seat: Seat, ended: Box<Ended> },
+    Closed { host: usize },
+    Cleared { host: usize },
+    Collected(Result<(), StoreError>),
 }
 
 struct Answered {
-    lanes: Vec<usize>,
+    hosts: Vec<usize>,
     sent: Instant,
-    reply: Result<Reply, StoreError>,
+    had_outcomes: bool,
+    grants: Result<Vec<Grant>, StoreError>,
 }
 
 pub struct Dispatcher {
-    store: Arc<Store>,
-    agent: AgentId,
+    service: Service,
+    shutdown: Shutdown,
     concurrency: usize,
-    lanes: Vec<Lane>,
-    /// Lanes that hold claims or permits. Only these are looked at after each attempt.
-    active: Vec<usize>,
-    /// Lanes with targets that are due, in order of turn.
-    waiting: VecDeque<usize>,
-    /// Lanes whose targets are all in back-off.
-    sleeping: Vec<usize>,
-    attempts: JoinSet<Finished>,
-    /// Sessions that are being closed, by lane.
-    closing: JoinSet<usize>,
-    outcomes: Vec<Outcome>,
+    is_resident: bool,
+    is_draining: bool,
+    turns: Turns,
+    events: JoinSet<Event>,
+    /// What the next exchange records.
+    pending: Exchange,
     exchange: JoinSet<Answered>,
     last_exchange: Instant,
-    /// When the last successful exchange began, and for how long that keeps the lease safe.
-    renewed: Instant,
-    safe_for: Option<Duration>,
+    last_room: Instant,
 }
 
 impl Dispatcher {
-    pub fn new(store: Arc<Store>, agent: AgentId, concurrency: usize, lanes: Vec<Lane>) -> Self {
+    pub fn new(service: Service, shutdown: Shutdown, concurrency: usize, is_resident: bool) -> Self {
         Self {
-            safe_for: store.safe_without_renewal(),
-            store,
-            agent,
+            service,
+            shutdown,
             concurrency,
-            active: Vec::new(),
-            waiting: (0..lanes.len()).collect(),
-            sleeping: Vec::new(),
-            lanes,
-            attempts: JoinSet::new(),
-            closing: JoinSet::new(),
-            outcomes: Vec::new(),
+            is_resident,
+            is_draining: false,
+            turns: Turns::default(),
+            events: JoinSet::new(),
+            pending: Exchange::default(),
             exchange: JoinSet::new(),
             last_exchange: Instant::now(),
-            renewed: Instant::now(),
+            last_room: Instant::now(),
         }
     }
 
-    /// Returns when every target has ended or its step was stopped. Without a job database nothing can be recorded and
-    /// no limit holds, so then it stops all work at the servers, and fails.
-    pub async fn run(mut self) -> Result<(), StoreError> {
-        let result = self.dispatch().await;
+    /// Returns once it has been drained, with every session closed.
+    pub async fn run(mut self, orders: mpsc::Receiver<Order>) -> Result<(), StoreError> {
+        let result = self.dispatch(orders).await;
         if result.is_err() {
-            self.lanes.iter().for_each(|lane| lane.run.stop.cancel());
-            self.attempts.join_all().await;
+            // Nothing can be recorded, and no limit holds.
+            self.shutdown.interrupt();
+            self.turns.hosts.clear();
+            self.events.join_all().await;
         }
         result
     }
 
-    async fn dispatch(&mut self) -> Result<(), StoreError> {
-        let mut ticks = tokio::time::interval(TICK);
-        ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    async fn dispatch(&mut self, mut orders: mpsc::Receiver<Order>) -> Result<(), StoreError> {
+        let (mut room, draining) = (self.service.signals.room.subscribe(), self.shutdown.draining.clone());
+        let (mut alarm, mut was_too_late) = (std::pin::pin!(sleep_until(Instant::now().into())), false);
+        let too_late = || StoreError::Failed("this process could not renew its lease in time".to_owned());
         loop {
             let now = Instant::now();
-            if self.safe_for.is_some_and(|safe_for| now > self.renewed + safe_for) {
-                return Err(StoreError::Failed("this process could not renew its lease in time".to_owned()));
+            if let Some(end) = self.service.fleet.lease.end().filter(|end| now >= *end) {
+                // What the stopped attempts did is still worth recording, should the job database come back.
+                self.shutdown.interrupt();
+                was_too_late = true;
+                if !self.is_resident && now > end + self.service.store.lease() {
+                    return Err(too_late());
+                }
+            }
+            if !self.is_draining && draining.is_cancelled() {
+                self.drain(now);
             }
             self.start_attempts(now);
             if self.exchange.is_empty() {
-                if self.active.is_empty() && self.waiting.is_empty() && self.sleeping.is_empty() {
-                    return Ok(());
+                if self.is_draining && self.events.is_empty() && self.turns.hosts.iter().all(Host::is_empty) {
+                    return if was_too_late { Err(too_late()) } else { Ok(()) };
                 }
                 self.exchange_if_needed(now);
             }
+            let next = self.next_alarm(now).into();
+            if alarm.is_elapsed() || next < alarm.deadline() {
+                alarm.as_mut().reset(next);
+            }
             tokio::select! {
-                Some(finished) = self.attempts.join_next() => self.finish(joined(finished)),
-                Some(answered) = self.exchange.join_next() => self.take_reply(joined(answered))?,
-                Some(lane) = self.closing.join_next() => self.lanes[joined(lane)].closed(),
-                _ = ticks.tick() => self.wake(),
+                Some(event) = self.events.join_next() => self.handle(joined(event))?,
+                Some(answered) = self.exchange.join_next() => self.take_grants(joined(answered))?,
+                Some(order) = orders.recv() => self.obey(order),
+                Ok(()) = room.changed() => self.hear_of_room(),
+                () = draining.cancelled(), if !self.is_draining => {}
+                () = &mut alarm => self.ring_alarms(),
             }
-            while let Some(finished) = self.attempts.try_join_next() {
-                self.finish(joined(finished));
+            while let Some(event) = self.events.try_join_next() {
+                self.handle(joined(event))?;
             }
+        }
+    }
+
+    fn obey(&mut self, order: Order) {
+        let (now, fleet, keeps_warm) = (Instant::now(), &self.service.fleet, self.is_resident && !self.is_draining);
+        match order {
+            Order::Run(_) if self.is_draining => {}
+            Order::Run(lanes) => {
+                for mut lane in lanes {
+                    let (inbox, collector) = Collector::inbox_for(&self.service, &lane.run);
+                    lane.collector = inbox;
+                    if let Some(collector) = collector {
+                        self.events.spawn(async { Event::Collected(collector.run().await) });
+                    }
+                    self.turns.add(lane, |host| host.configure(fleet, keeps_warm), now);
+                }
+            }
+            Order::Sweep => self.turns.change_all(|host| host.wake(now), now),
+            Order::Reconfigure => self.turns.change_all(|host| host.configure(fleet, keeps_warm), now),
+            Order::Concurrency(concurrency) => self.concurrency = concurrency,
+        }
+    }
+
+    fn drain(&mut self, now: Instant) {
+        self.is_draining = true;
+        self.turns.change_all(Host::close_lanes, now);
+        self.obey(Order::Reconfigure);
+    }
+
+    fn hear_of_room(&mut self) {
+        self.last_room = Instant::now();
+        self.turns.change_all(Host::hear_of_room, self.last_room);
+    }
+
+    fn look_again_at(&self) -> Instant {
+        self.last_room + if self.turns.active.is_empty() { self.service.store.lease() } else { LOOK_AGAIN }
+    }
+
+    fn flush_at(&self) -> Instant {
+        let has_news = !self.pending.outcomes.is_empty() || !self.pending.publishing.is_empty();
+        self.last_exchange + if has_news { FLUSH } else { self.service.store.lease() / 8 }
+    }
+
+    fn next_alarm(&self, now: Instant) -> Instant {
+        let lease = self.service.fleet.lease.end().map(|end| if end > now { end } else { now + FLUSH });
+        let flush = self.exchange.is_empty().then(|| self.flush_at());
+        [lease, flush, self.turns.next_alarm()].into_iter().flatten().fold(self.look_again_at(), Instant::min)
+    }
+
+    fn ring_alarms(&mut self) {
+        self.turns.ring_alarms(Instant::now());
+        if Instant::now() >= self.look_again_at() {
+            self.hear_of_room();
         }
     }
 
     fn start_attempts(&mut self, now: Instant) {
-        for &index in &self.active {
-            let lane = &mut self.lanes[index];
-            lane.settle_without_running(now, &mut self.outcomes);
-            while let Some((claim, mut session, task)) = lane.next_attempt(now) {
-                let run = lane.run.clone();
-                self.attempts.spawn(async move {
-                    let ended = attempt(&run, session.as_mut(), task, claim.progress.time_left(&run.step)).await;
-                    Finished { lane: index, claim, session, ended }
+        for &index in &self.turns.active {
+            let host = &mut self.turns.hosts[index];
+            for lane in &mut host.working {
+                lane.settle_without_running(now, &mut self.pending);
+                host.is_paused &= !lane.has_outcomes();
+                while host.sessions.has_room()
+                    && let Some((claim, driver, task)) = lane.next_attempt(&self.service.fleet, host.keep_warm > 0, now)
+                {
+                    let ((mut seat, evicted), run, lane) =
+                        (host.sessions.take(driver, &task), lane.run.clone(), lane.id);
+                    self.events.spawn(async move {
+                        if let Some(mut evicted) = evicted {
+                            evicted.session.close().await;
+                        }
+                        let ended =
+                            attempt(&run, seat.session.as_mut(), task, claim.progress.time_left(&run.step)).await;
+                        Event::Finished { host: index, lane, claim, seat, ended: Box::new(ended) }
+                    });
+                }
+            }
+            while let Some(mut seat) = host.sessions.surplus() {
+                self.events.spawn(async move {
+                    seat.session.close().await;
+                    Event::Closed { host: index }
                 });
             }
-            while let Some(mut session) = lane.surplus_session() {
-                self.closing.spawn(async move {
-                    session.close().await;
-                    index
-                });
+        }
+    }
+
+    fn handle(&mut self, event: Event) -> Result<(), StoreError> {
+        match event {
+            Event::Finished { host, lane, claim, seat, ended } => {
+                let host = &mut self.turns.hosts[host];
+                host.sessions.give_back(seat);
+                if ended.attempt.error.as_ref().is_some_and(|failure| failure.cause == Cause::ServerFull) {
+                    host.sessions.shed_idle();
+                }
+                let lane = host.working.iter_mut().find(|working| working.id == lane).expect("it holds a claim");
+                lane.finish(claim, *ended, host.sessions.idle(), &self.service.fleet, &mut self.pending);
             }
+            Event::Closed { host } => self.turns.hosts[host].sessions.closed(),
+            Event::Cleared { host } => {
+                self.turns.hosts[host].cleared();
+                self.turns.review(host, Instant::now());
+            }
+            Event::Collected(result) => result?,
         }
-    }
-
-    fn finish(&mut self, Finished { lane, claim, session, ended }: Finished) {
-        self.outcomes.extend(self.lanes[lane].finish(claim, session, ended, &self.agent));
-    }
-
-    /// Deals the free slots among the lanes, and asks the job database for what each can use.
-    fn exchange_if_needed(&mut self, now: Instant) {
-        let in_use: usize = self.active.iter().map(|&index| self.lanes[index].in_use()).sum();
-        let free = self.concurrency.saturating_sub(in_use);
-        // Newcomers go first, so that with more servers than slots each gets its turn.
-        self.active.splice(..0, self.waiting.drain(..free.min(self.waiting.len())));
-        let hands: Vec<Hand> = self.active.iter().map(|&index| self.lanes[index].hand(now)).collect();
-        let dealt = deal(free, &hands);
-        let is_crowded = !self.waiting.is_empty() || hands.iter().zip(&dealt).any(|(hand, dealt)| *dealt < hand.wanted);
-        let wishes = self.active.iter().zip(hands.iter().zip(dealt).map(|(hand, dealt)| hand.wanted.min(dealt)));
-        let wishes: Vec<(usize, usize)> = wishes.map(|(&index, wanted)| (index, wanted)).collect();
-        let is_urgent = |&(index, wanted): &(usize, usize)| self.lanes[index].needs_exchange(wanted, now);
-        if !wishes.iter().any(is_urgent) && now < self.last_exchange + HEARTBEAT {
-            return self.retire_idle_lanes(now);
-        }
-        let asking: Vec<_> =
-            wishes.into_iter().filter(|wish| is_urgent(wish) || self.lanes[wish.0].has_outcomes()).collect();
-        let asks = asking.iter().map(|&(index, wanted)| self.lanes[index].ask(wanted, is_crowded, now)).collect();
-        let exchange = Exchange { outcomes: std::mem::take(&mut self.outcomes), asks };
-        let (store, agent, lanes) =
-            (self.store.clone(), self.agent.clone(), asking.iter().map(|wish| wish.0).collect());
-        self.last_exchange = now;
-        self.exchange.spawn_blocking(move || Answered { lanes, sent: now, reply: store.exchange(&agent, &exchange) });
-    }
-
-    fn take_reply(&mut self, Answered { lanes, sent, reply }: Answered) -> Result<(), StoreError> {
-        let (Reply { grants, canceled }, now) = (reply?, Instant::now());
-        self.renewed = sent;
-        for execution in canceled {
-            self.lanes
-                .iter()
-                .filter(|lane| lane.run.execution == execution)
-                .take(1)
-                .for_each(|lane| lane.run.stop.cancel());
-        }
-        for (index, grant) in lanes.into_iter().zip(grants) {
-            self.lanes[index].receive(grant, now, now + TICK);
-        }
-        self.retire_idle_lanes(now);
         Ok(())
     }
 
-    fn retire_idle_lanes(&mut self, now: Instant) {
-        let idle = self.active.extract_if(.., |index| self.lanes[*index].is_idle());
-        for index in idle.collect::<Vec<_>>() {
-            self.park(index, now);
+    /// Deals the slots among the servers, and asks the job database for what each can use.
+    fn exchange_if_needed(&mut self, now: Instant) {
+        let (wishes, is_crowded) = self.turns.deal(self.concurrency, now);
+        let hosts = &mut self.turns.hosts;
+        let urgent = Vec::from_iter(wishes.iter().map(|&(index, wanted)| hosts[index].needs_exchange(wanted, now)));
+        if !urgent.contains(&true) && now < self.flush_at() {
+            return;
         }
+        let (hosts, mut exchange, mut asking) = (&mut self.turns.hosts, std::mem::take(&mut self.pending), Vec::new());
+        for ((index, wanted), is_urgent) in wishes.into_iter().zip(urgent) {
+            if is_urgent || hosts[index].has_outcomes() {
+                exchange.asks.push(hosts[index].ask(wanted, is_crowded, now));
+                asking.push(index);
+            }
+        }
+        self.last_exchange = now;
+        let (service, had_outcomes) = (self.service.clone(), !exchange.outcomes.is_empty());
+        self.exchange.spawn_blocking(move || Answered {
+            hosts: asking,
+            sent: now,
+            had_outcomes,
+            grants: service.store.exchange(service.fleet.agent(), &exchange),
+        });
     }
 
-    fn wake(&mut self) {
-        let now = Instant::now();
-        self.waiting.retain(|&index| self.lanes[index].next_due().is_some());
-        for index in std::mem::take(&mut self.sleeping) {
-            self.park(index, now);
+    fn take_grants(&mut self, Answered { hosts, sent, had_outcomes, grants }: Answered) -> Result<(), StoreError> {
+        let (grants, now) = (grants?, Instant::now());
+        if had_outcomes {
+            sqlfleet_hooks::reach("recorded");
         }
-    }
-
-    fn park(&mut self, index: usize, now: Instant) {
-        match self.lanes[index].next_due() {
-            Some(due) if due <= now => self.waiting.push_back(index),
-            Some(_) => self.sleeping.push(index),
-            None => {}
+        self.service.renewed(sent);
+        for (index, grant) in hosts.into_iter().zip(grants) {
+            if let Some((dead, driver)) = self.turns.hosts[index].receive(grant, self.last_room <= sent, now) {
+                self.events.spawn(async move {
+                    crate::fleet::end_sessions(driver.as_deref(), &dead).await;
+                    Event::Cleared { host: index }
+                });
+            }
+            self.turns.review(index, now);
         }
+        Ok(())
     }
 }

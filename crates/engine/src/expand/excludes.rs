@@ -27,10 +27,12 @@ impl<'a> Excludes<'a> {
                 .filter_map(|address| Some(fleet.identify(address, rule.databases.as_name()?)))
                 .collect();
             let matches = |candidate: &&Candidate| {
-                let PlannedServer { address, identity, .. } = &servers[candidate.server];
+                let PlannedServer { place, identity, .. } = &servers[candidate.server];
+                let ((database, schema), is_file) =
+                    (place.split(&candidate.name), matches!(place.address, Address::Folder(_)));
+                let mut names = [candidate.name.as_str(), database].into_iter().chain(schema);
                 let on_its_server = identities.as_ref().is_none_or(|identities| identities.contains(identity));
-                (on_its_server && rule.matches_name(&candidate.name, matches!(address, Address::Folder(_))))
-                    || named.contains(&candidate.id)
+                (on_its_server && names.any(|name| rule.matches_name(name, is_file))) || named.contains(&candidate.id)
             };
             let mut matched = candidates.iter().filter(matches).peekable();
             if matched.peek().is_none() {

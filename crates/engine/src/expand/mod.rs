@@ -1,29 +1,61 @@
 //! From selectors and excludes to the databases that a step runs on.
 
 mod excludes;
+mod group_excludes;
+mod groups;
+mod members;
 mod search;
 mod twins;
 
 use std::collections::hash_map::Entry;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
-use sqlfleet_core::failure::Cause;
-use sqlfleet_core::target::{Address, Exclude, Selector};
-use sqlfleet_store::{PlannedServer, Unresolved};
+use sqlfleet_core::failure::{Cause, Failure};
+use sqlfleet_core::target::{Exclude, GroupPart, Place, Selector, Unlisted};
+use sqlfleet_store::{Planned, PlannedServer, Unresolved};
 
 use crate::Fleet;
 use crate::fleet::DatabaseId;
 use excludes::Excludes;
-use search::Candidate;
+use search::{Candidate, Found};
 pub use twins::Twins;
+
+/// What a step is to run on.
+#[derive(Default)]
+pub struct Selection {
+    pub selectors: Vec<Selector>,
+    pub groups: Vec<String>,
+    pub excludes: Vec<Exclude>,
+    /// Takes the place of the credentials of the groups' servers.
+    pub(crate) credential: Option<String>,
+    /// Whether each database's pool must be known.
+    pub(crate) by_pool: bool,
+    /// By group, the servers to list again. The others have been.
+    pub(crate) only_servers: HashMap<String, HashSet<String>>,
+    /// What groups stood for in an earlier step.
+    pub(crate) known: BTreeMap<String, Vec<GroupPart>>,
+    /// In the step's plan already.
+    pub(crate) planned: HashSet<DatabaseId>,
+}
+
+impl Selection {
+    pub fn new(selectors: Vec<Selector>, groups: Vec<String>, excludes: Vec<Exclude>) -> Self {
+        Self { selectors, groups, excludes, ..Self::default() }
+    }
+}
 
 #[derive(Default)]
 pub struct Plan {
     /// In order of name, and so are their databases.
     pub servers: Vec<PlannedServer>,
+    pub unresolved: Vec<Unresolved>,
+    /// What each group that was listed stands for.
+    pub(crate) expansions: Vec<(String, Vec<GroupPart>)>,
     pub left_out: Vec<LeftOut>,
     /// Excludes that matched nothing, which may well be mistyped.
     pub idle_excludes: Vec<Exclude>,
+    /// The same of the groups' own excludes, as `server/database`.
+    pub idle_group_excludes: Vec<String>,
 }
 
 pub struct LeftOut {
@@ -46,35 +78,36 @@ impl Plan {
 
     /// Whether every server said what databases it has, even if that was none.
     pub fn is_fully_listed(&self) -> bool {
-        self.unresolved()
-            .all(|(_, unresolved)| matches!(unresolved.failure.cause, Cause::NoMatch | Cause::MissingDatabase))
-    }
-
-    pub fn unresolved(&self) -> impl Iterator<Item = (&Address, &Unresolved)> {
-        self.servers.iter().flat_map(|server| server.unresolved.iter().map(|unresolved| (&server.address, unresolved)))
+        self.unresolved
+            .iter()
+            .all(|unresolved| matches!(unresolved.failure.cause, Cause::NoMatch | Cause::MissingDatabase))
     }
 }
 
-impl Fleet {
-    /// Lists the servers side by side. A pattern that can't be listed, or matches nothing, is in the plan as a failure.
-    pub async fn expand(&self, selectors: &[Selector], excludes: &[Exclude]) -> Plan {
-        self.expand_besides(selectors, excludes, &HashSet::new()).await
+impl From<Plan> for Planned {
+    fn from(Plan { servers, unresolved, expansions, .. }: Plan) -> Self {
+        Self { servers, unresolved, expansions }
     }
+}
 
-    pub(crate) async fn expand_besides(
-        &self,
-        selectors: &[Selector],
-        excludes: &[Exclude],
-        planned: &HashSet<DatabaseId>,
-    ) -> Plan {
-        let found = search::search(self, selectors).await;
-        let server = |address: &Address| PlannedServer {
-            identity: address.identity(self.machine()),
-            address: address.clone(),
+/// An older version of a job, or a catalogue, can name what is not defined.
+pub(crate) fn gone(kind: &str, name: &str) -> Failure {
+    Failure::new(Cause::Refused, format!("there is no {kind} named {name}"))
+        .with_hint("define it in the fleet file, and apply that")
+}
+
+impl Fleet {
+    /// Lists the servers side by side. A rule that can't be listed, or matches nothing, is in the plan as a failure.
+    pub async fn expand(&self, selection: &Selection) -> Plan {
+        let Selection { selectors, excludes, planned, .. } = selection;
+        let (mut found, mut plan) = (search::search(self, selectors).await, Plan::default());
+        self.add_groups(selection, &mut found, &mut plan).await;
+        let server = |place: &Place| PlannedServer {
+            identity: place.address.identity(self.machine()),
+            place: place.clone(),
             databases: Vec::new(),
-            unresolved: Vec::new(),
         };
-        let mut plan = Plan { servers: found.servers.iter().map(server).collect(), ..Plan::default() };
+        plan.servers = found.servers.iter().map(server).collect();
         let excludes = Excludes::apply(self, excludes, &plan.servers, &found.candidates);
         let mut taken: HashMap<&DatabaseId, &Candidate> = HashMap::with_capacity(found.candidates.len());
         let mut reasons = Vec::new();
@@ -98,25 +131,53 @@ impl Fleet {
                 .is_none_or(|first| (identity(first), &first.name) != (identity(candidate), &candidate.name))
         });
         let left_out = |(candidate, reason): (&Candidate, String)| LeftOut {
-            server: found.servers[candidate.server].name(),
+            server: found.servers[candidate.server].name.clone(),
             database: candidate.name.clone(),
             is_excluded: excludes.reason(&candidate.id).is_some(),
             reason,
         };
-        plan.left_out = reasons.into_iter().map(left_out).collect();
+        plan.left_out.extend(reasons.into_iter().map(left_out));
         plan.idle_excludes = excludes.idle();
-        for (server, unresolved) in found.unresolved {
-            plan.servers[server].unresolved.push(unresolved);
-        }
+        plan.unresolved.append(&mut found.unresolved);
         plan.tidy();
         plan
+    }
+
+    async fn add_groups(&self, selection: &Selection, found: &mut Found, plan: &mut Plan) {
+        let registry = self.registry();
+        let expansions = selection.groups.iter().map(|group| groups::expand(self, &registry, group, selection));
+        for (group, expansion) in selection.groups.iter().zip(futures_util::future::join_all(expansions).await) {
+            let (credential, mut added) = (selection.credential.as_deref(), Vec::new());
+            for part in expansion.parts {
+                let server = registry.servers.get(&part.server).ok_or_else(|| gone("server", &part.server));
+                let no_login = || gone("credential", credential.unwrap_or_default());
+                match server.and_then(|server| registry.login(server, credential).ok_or_else(no_login)) {
+                    Ok(address) => {
+                        found.add_part(self, group, address, &part);
+                        added.push(part);
+                    }
+                    Err(failure) => {
+                        let what = Unlisted::Server { group: group.clone(), server: part.server };
+                        plan.unresolved.push(Unresolved::new(what, failure));
+                    }
+                }
+            }
+            if !added.is_empty() && (selection.only_servers.contains_key(group) || !selection.known.contains_key(group))
+            {
+                plan.expansions.push((group.clone(), added));
+            }
+            plan.left_out.extend(expansion.left_out);
+            plan.unresolved.extend(expansion.unresolved);
+            plan.idle_group_excludes.extend(expansion.idle_excludes);
+        }
     }
 }
 
 impl Plan {
     fn tidy(&mut self) {
-        self.servers.retain(|server| !server.databases.is_empty() || !server.unresolved.is_empty());
-        self.servers.sort_by_cached_key(|server| server.address.name());
+        self.servers.retain(|server| !server.databases.is_empty());
+        self.servers.sort_by(|a, b| a.place.name.cmp(&b.place.name));
+        self.unresolved.sort_by_cached_key(|unresolved| unresolved.what.server_name());
         self.servers.iter_mut().for_each(|server| server.databases.sort_unstable());
         self.left_out.sort_by(|a, b| (&a.server, &a.database).cmp(&(&b.server, &b.database)));
         self.left_out.dedup_by(|a, b| (&a.server, &a.database) == (&b.server, &b.database));

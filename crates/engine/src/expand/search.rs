@@ -5,14 +5,14 @@ use std::path::PathBuf;
 
 use futures_util::{StreamExt, stream};
 use sqlfleet_core::failure::{Cause, Failure};
-use sqlfleet_core::target::{Address, Pattern, Selector};
+use sqlfleet_core::target::{Address, GroupPart, Pattern, Place, Selector, Unlisted};
 use sqlfleet_drivers::{Listed, sqlite};
 use sqlfleet_store::Unresolved;
 
 use crate::Fleet;
-use crate::fleet::DatabaseId;
+use crate::fleet::{DatabaseId, Listing};
 
-const SERVERS_LISTED_AT_ONCE: usize = 128;
+pub const SERVERS_LISTED_AT_ONCE: usize = 128;
 
 /// A database that a selector matches.
 pub struct Candidate {
@@ -25,13 +25,13 @@ pub struct Candidate {
 
 #[derive(Default)]
 pub struct Found {
-    pub servers: Vec<Address>,
+    pub servers: Vec<Place>,
     pub candidates: Vec<Candidate>,
-    pub unresolved: Vec<(usize, Unresolved)>,
-    positions: HashMap<Address, usize>,
+    pub unresolved: Vec<Unresolved>,
+    positions: HashMap<Place, usize>,
 }
 
-type Listings = HashMap<usize, Result<Vec<Listed>, Failure>>;
+type Listings = HashMap<usize, Listing>;
 
 pub async fn search(fleet: &Fleet, selectors: &[Selector]) -> Found {
     let mut found = Found::default();
@@ -48,8 +48,8 @@ pub async fn search(fleet: &Fleet, selectors: &[Selector]) -> Found {
     }
     to_list.sort_unstable();
     to_list.dedup();
-    let addresses = &found.servers;
-    let list = |server: usize| async move { (server, fleet.driver(&addresses[server]).list().await) };
+    let places = &found.servers;
+    let list = |server: usize| async move { (server, fleet.list(&places[server].address).await) };
     listings.extend(stream::iter(to_list).map(list).buffer_unordered(SERVERS_LISTED_AT_ONCE).collect::<Vec<_>>().await);
     for selector in selectors {
         found.add_matches(fleet, selector, &servers_of[&selector.address], &listings);
@@ -71,9 +71,21 @@ pub fn canonical(folder: PathBuf) -> Address {
 }
 
 impl Found {
+    pub fn add_part(&mut self, fleet: &Fleet, group: &str, address: Address, part: &GroupPart) {
+        let GroupPart { server: name, pool, schemas_of, targets } = part.clone();
+        let server =
+            self.position_of(Place { name, address: address.clone(), group: Some(group.to_owned()), pool, schemas_of });
+        let candidate = |name: String| Candidate { server, id: fleet.identify(&address, &name), name, left_out: None };
+        self.candidates.extend(targets.into_iter().map(candidate));
+    }
+
     fn position(&mut self, address: Address) -> usize {
-        *self.positions.entry(address).or_insert_with_key(|address| {
-            self.servers.push(address.clone());
+        self.position_of(Place::at(address))
+    }
+
+    fn position_of(&mut self, place: Place) -> usize {
+        *self.positions.entry(place).or_insert_with_key(|place| {
+            self.servers.push(place.clone());
             self.servers.len() - 1
         })
     }
@@ -103,7 +115,7 @@ impl Found {
                 }
                 (name, _) => {
                     let name = name.unwrap_or_default().to_owned();
-                    let id = fleet.identify(&self.servers[server], &name);
+                    let id = fleet.identify(&self.servers[server].address, &name);
                     self.candidates.push(Candidate { server, name, id, left_out: None });
                     answered = true;
                 }
@@ -120,20 +132,38 @@ impl Found {
 
     /// Returns whether the pattern matched any database that isn't left out.
     fn add_listed(&mut self, fleet: &Fleet, server: usize, pattern: &Pattern, listing: &[Listed]) -> bool {
-        let address = &self.servers[server];
-        let matches = if matches!(address, Address::Folder(_)) { Pattern::matches_file } else { Pattern::matches };
-        let first = self.candidates.len();
-        for Listed { name, left_out, .. } in listing.iter().filter(|listed| matches(pattern, &listed.name)) {
-            let id = fleet.identify(address, name);
-            let left_out = left_out.or((fleet.job_database.as_ref() == Some(&id)).then_some("the job database"));
-            self.candidates.push(Candidate { server, name: name.clone(), id, left_out });
-        }
-        // Of several links to one file, the first by name is the one that runs.
-        self.candidates[first..].sort_unstable_by(|a, b| a.name.cmp(&b.name));
-        self.candidates[first..].iter().any(|candidate| candidate.left_out.is_none())
+        let matching = matching(fleet, &self.servers[server].address, pattern, listing);
+        let answered = matching.iter().any(|(_, _, left_out)| left_out.is_none());
+        self.candidates.extend(matching.into_iter().map(|(name, id, left_out)| Candidate {
+            server,
+            name,
+            id,
+            left_out,
+        }));
+        answered
     }
 
     fn fail(&mut self, server: usize, pattern: &Pattern, failure: Failure) {
-        self.unresolved.push((server, Unresolved { pattern: pattern.clone(), failure, attempts: 1 }));
+        let what = Unlisted::Pattern { address: self.servers[server].address.clone(), databases: pattern.clone() };
+        self.unresolved.push(Unresolved::new(what, failure));
     }
+}
+
+/// The listed databases that match, each with the reason why a pattern leaves it out.
+pub fn matching(
+    fleet: &Fleet,
+    address: &Address,
+    pattern: &Pattern,
+    listing: &[Listed],
+) -> Vec<(String, DatabaseId, Option<&'static str>)> {
+    let matches = if matches!(address, Address::Folder(_)) { Pattern::matches_file } else { Pattern::matches };
+    let describe = |Listed { name, left_out, .. }: &Listed| {
+        let id = fleet.identify(address, name);
+        let left_out = left_out.or(fleet.job_database.contains(&id).then_some("the job database"));
+        (name.clone(), id, left_out)
+    };
+    let mut matching = Vec::from_iter(listing.iter().filter(|listed| matches(pattern, &listed.name)).map(describe));
+    // Of several links to one file, the first by name is the one that runs.
+    matching.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+    matching
 }

@@ -21,7 +21,7 @@ impl Fleet {
     /// Asks only the servers that have a database's name in common. One that doesn't answer fails later, by itself.
     pub async fn check_for_twins(&self, plan: &Plan) -> Result<(), Twins> {
         let servers: Vec<&PlannedServer> =
-            plan.servers.iter().filter(|server| server.address.engine() != Engine::Sqlite).collect();
+            plan.servers.iter().filter(|server| server.place.address.engine() != Engine::Sqlite).collect();
         let mut servers_with: HashMap<&str, usize> = HashMap::new();
         servers
             .iter()
@@ -31,7 +31,9 @@ impl Fleet {
             Some((*server, server.databases.iter().find(|name| servers_with[name.as_str()] > 1)?))
         });
         let instances = join_all(shared.map(async |(server, database)| {
-            Some((self.driver(&server.address).inspect(database).await.ok()?.instance?, server))
+            let (address, (database, _)) = (&server.place.address, server.place.split(database));
+            let _turn = self.control(address).await;
+            Some((self.driver(address).ok()?.inspect(database).await.ok()?.instance?, server))
         }));
         let instances: Vec<(String, &PlannedServer)> = instances.await.into_iter().flatten().collect();
         let mut seen: HashMap<(&str, &str), &PlannedServer> = HashMap::new();
@@ -39,8 +41,8 @@ impl Fleet {
             for database in &server.databases {
                 if let Some(first) = seen.insert((instance, database), server) {
                     return Err(Twins {
-                        first: first.address.name(),
-                        second: server.address.name(),
+                        first: first.place.name.clone(),
+                        second: server.place.name.clone(),
                         database: database.clone(),
                     });
                 }

@@ -26,7 +26,7 @@ pub struct Counts {
 impl Counters {
     pub fn read(&self) -> Counts {
         Counts {
-            total: self.total.load(Relaxed),
+            total: self.total.load(Relaxed).max(self.done.load(Relaxed)),
             running: self.running.load(Relaxed),
             done: self.done.load(Relaxed),
             failed: self.failed.load(Relaxed),
@@ -35,8 +35,9 @@ impl Counters {
         }
     }
 
+    /// `targets` are those that nobody has claimed.
     pub fn queued(&self, targets: usize) {
-        self.total.fetch_add(targets, Relaxed);
+        self.total.fetch_max(self.done.load(Relaxed) + self.running.load(Relaxed) + targets, Relaxed);
     }
 
     pub fn started(&self) {

@@ -1,78 +1,144 @@
-//! One step while it runs.
+//! One step while this agent runs it.
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::time::Duration;
 
 use sqlfleet_core::Engine;
-use sqlfleet_core::attempt::Attempt;
+use sqlfleet_core::attempt::{Attempt, Next};
+use sqlfleet_core::failure::{Cause, Failure};
 use sqlfleet_core::masking::Secrets;
-use sqlfleet_core::script::Literal;
+use sqlfleet_core::script::{Literal, Variables};
 use sqlfleet_core::step::{Mode, Step};
+use sqlfleet_core::target::Place;
 use sqlfleet_core::transcript::shorten;
 use sqlfleet_drivers::Work;
-use sqlfleet_drivers::rows::Rows;
-use sqlfleet_store::{Execution, ExecutionKey, StepKey};
+use sqlfleet_drivers::receipts::Receipts;
+use sqlfleet_drivers::rows::{Rows, Spool};
+use sqlfleet_store::{Claim, StepContext};
+use tokio::sync::mpsc::WeakUnboundedSender;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 use super::counters::Counters;
-use crate::Program;
+use crate::collect::Parcel;
 use crate::merge::{Answer, Merged};
+use crate::{Program, Shutdown};
+
+/// The work for each engine and target group, made when it is first needed.
+type Works = HashMap<(Engine, Option<String>), Arc<Work>>;
 
 /// What the attempts of one step share.
 pub(crate) struct StepRun {
-    pub id: Uuid,
-    pub execution: ExecutionKey,
-    pub key: StepKey,
+    pub context: StepContext,
     pub step: Step,
-    pub work: BTreeMap<Engine, Arc<Work>>,
-    pub output_exists: bool,
+    program: Result<Mutex<(Program, Works)>, Failure>,
+    spool: OnceLock<Arc<Spool>>,
     secrets: Secrets,
+    /// By a user. Any other stop is the agent's own.
+    pub canceled: CancellationToken,
     pub stop: CancellationToken,
     pub counters: Counters,
+    pub inbox: Mutex<Option<WeakUnboundedSender<Parcel>>>,
     answers: Mutex<Vec<Answer>>,
 }
 
 impl StepRun {
-    pub fn new(execution: &Execution, program: Program) -> Self {
-        let Program { step, secrets, mut variables, scripts, output_exists, .. } = program;
-        let created = execution.create_time.strftime("%Y-%m-%dT%H:%M:%S%.6fZ").to_string();
-        variables.set("job_execution_id", Literal::Text(execution.id.to_string()));
-        variables.set("job_execution_create_time", Literal::Text(created));
-        variables.set("step_id", Literal::Number(1.to_string()));
-        variables.set("step_name", Literal::Text(execution.steps[0].name.clone()));
-        let read_only = step.mode == Mode::ReadOnly;
-        let spool = read_only.then(Arc::default);
-        let receipts = (step.mode == Mode::ExactlyOnce).then(|| sqlfleet_drivers::receipts::Receipts {
-            job_database: Uuid::nil(),
-            execution: execution.id,
-            create_time: execution.create_time.as_second(),
-            forget_before: execution.create_time.as_second() - 45 * 86400,
-        });
-        let work = |(engine, script)| {
-            (
-                engine,
-                Arc::new(Work {
-                    script,
-                    variables: variables.clone(),
-                    read_only,
-                    repeatable: step.mode != Mode::AsIs,
-                    spool: spool.clone(),
-                    receipts,
-                }),
-            )
-        };
+    pub fn new(context: StepContext, step: Step, mut program: Result<Program, Failure>, shutdown: &Shutdown) -> Self {
         Self {
-            id: execution.id,
-            execution: execution.key,
-            key: execution.steps[0].key,
-            work: scripts.into_iter().map(work).collect(),
+            context,
             step,
-            output_exists,
-            secrets,
-            stop: CancellationToken::new(),
+            secrets: program.as_mut().map(|program| std::mem::take(&mut program.secrets)).unwrap_or_default(),
+            program: program.map(|program| Mutex::new((program, Works::new()))),
+            spool: OnceLock::new(),
+            canceled: CancellationToken::new(),
+            stop: shutdown.interrupted.child_token(),
             counters: Counters::default(),
+            inbox: Mutex::default(),
             answers: Mutex::default(),
+        }
+    }
+
+    pub fn cancel(&self) {
+        self.canceled.cancel();
+        self.stop.cancel();
+    }
+
+    pub fn work_for(&self, place: &Place) -> Result<Arc<Work>, Failure> {
+        let (program, works) =
+            &mut *self.program.as_ref().map_err(Clone::clone)?.lock().unwrap_or_else(PoisonError::into_inner);
+        let key = (place.address.engine(), place.group.clone());
+        if let Some(work) = works.get(&key) {
+            return Ok(work.clone());
+        }
+        let Step { mode, is_saved, ref output, .. } = self.step;
+        let keeps_rows = output.is_some() || (mode == Mode::ReadOnly && !is_saved);
+        let work = Work {
+            script: program.take_script(key.0).map_err(|error| Failure::new(Cause::Refused, error.to_string()))?,
+            variables: self.with_built_ins(program.variables.clone(), place),
+            read_only: mode == Mode::ReadOnly,
+            repeatable: mode != Mode::AsIs,
+            spool: keeps_rows.then(|| self.spool.get_or_init(Arc::default).clone()),
+            receipts: (mode == Mode::ExactlyOnce).then(|| self.receipts()),
+        };
+        Ok(works.entry(key).or_insert(Arc::new(work)).clone())
+    }
+
+    fn with_built_ins(&self, mut variables: Variables, place: &Place) -> Variables {
+        let StepContext { step_id, name, execution_id, create_time, job, .. } = &self.context;
+        variables.set("job_execution_id", Literal::Text(execution_id.to_string()));
+        variables.set(
+            "job_execution_create_time",
+            Literal::Text(create_time.strftime("%Y-%m-%dT%H:%M:%S%.6fZ").to_string()),
+        );
+        variables.set("step_id", Literal::Number(step_id.to_string()));
+        variables.set("step_name", Literal::Text(name.clone()));
+        variables.set("target_group_name", place.group.clone().map_or(Literal::Null, Literal::Text));
+        if let Some(job) = job {
+            variables.set("job_name", Literal::Text(job.name.clone()));
+            variables.set("job_id", Literal::Text(job.id.to_string()));
+            variables.set("job_version", Literal::Number(job.version.to_string()));
+        }
+        variables
+    }
+
+    pub fn receipts(&self) -> Receipts {
+        Receipts {
+            job_database: self.context.job_database_id,
+            execution: self.context.execution_id,
+            create_time: self.context.create_time.as_second(),
+            forget_before: self.context.forget_receipts_before.as_second(),
+        }
+    }
+
+    /// The target's `internal_execution_id`: the same in every attempt and every retry, so it can be a receipt's key.
+    pub fn id_of(&self, claim: &Claim) -> Uuid {
+        Uuid::new_v5(&self.context.execution_id, format!("{} {}", self.context.step_id, claim.key.ordinal).as_bytes())
+    }
+
+    /// Counts the attempt, and decides whether another follows.
+    pub fn conclude(&self, server: &str, claim: &mut Claim, mut attempt: Attempt, took: Duration) -> Next {
+        if let Some(failure) = &mut attempt.error
+            && failure.cause == Cause::Canceled
+            && !self.canceled.is_cancelled()
+        {
+            failure.cause = Cause::AgentLost;
+            failure.message = format!("the agent had to stop: {}", failure.message);
+        }
+        self.make_fit_for_history(&mut attempt);
+        let next = claim.progress.conclude(&self.step, attempt, took, fastrand::f64());
+        if let Next::Done(last) = &next {
+            self.count_done(server, claim, last);
+        }
+        next
+    }
+
+    pub fn count_done(&self, server: &str, claim: &Claim, last: &Attempt) {
+        self.counters.done(last.error.is_none());
+        if let Some(error) = last.error.as_ref().filter(|error| error.cause != Cause::Canceled) {
+            let (execution, job) = (self.context.execution_id, self.context.job.as_ref().map(|job| job.name.as_str()));
+            let (database, effect, error) = (claim.database.as_str(), claim.progress.effect, error.to_string());
+            tracing::warn!(%execution, job, server, database, %effect, error, "target failed");
         }
     }
 

@@ -1,12 +1,15 @@
 //! The little that differs between SQLite and PostgreSQL. SQL elsewhere is shared, with `$n` for parameters.
 
+mod bells;
 pub mod postgres;
+pub mod postgres_connection;
 pub mod sqlite;
 mod values;
 
 use jiff::Timestamp;
 use sqlfleet_core::AgentId;
 
+use crate::transactions::Listener;
 use crate::{Result, StoreError, Topic};
 pub use values::{Cell, FromCell, Json, Param, Row, ToParam};
 
@@ -18,9 +21,29 @@ macro_rules! params {
 }
 pub(crate) use {params, row};
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    Read,
+    Write,
+    /// It need not wait for the disk.
+    LightWrite,
+}
+
 pub trait Dialect: Send {
+    /// Comes before an operation's first try.
+    fn next_operation(&mut self) {}
     /// Returns the database's time. A writer waits for the writer before it.
-    fn begin(&mut self, writes: bool) -> Result<Timestamp>;
+    fn begin(&mut self, access: Access) -> Result<Timestamp>;
+    /// Also wakes the other processes that listen.
+    fn commit(&mut self, access: Access, rung: &[Topic]) -> Result<()>;
+    /// Asked in a new transaction, after a commit that failed or got no answer.
+    fn last_commit_went_through(&mut self) -> Result<bool> {
+        Ok(false)
+    }
+    /// Rolls back after this error.
+    fn abandon(&mut self, error: &StoreError);
+    fn listen(&mut self, hear: Listener) -> Result<()>;
+
     fn batch(&mut self, sql: &str) -> Result<()>;
     fn execute(&mut self, sql: &'static str, params: &[Param<'_>]) -> Result<u64>;
     fn for_each(

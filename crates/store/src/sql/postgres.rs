@@ -1,23 +1,21 @@
 //! A job database in schema `jobs_internal`, shared by the processes of many machines.
 
 use std::collections::HashMap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use native_tls::TlsConnector;
 use postgres::fallible_iterator::FallibleIterator;
 use postgres::types::{ToSql, Type};
-use postgres::{Client, Config, NoTls, SimpleQueryMessage, Statement, config};
-use postgres_native_tls::MakeTlsConnector;
-use secrecy::{ExposeSecret, SecretString};
-use sqlfleet_core::target::{Endpoint, SslMode};
+use postgres::{Client, SimpleQueryMessage, Statement};
+use sqlfleet_core::AgentId;
 
-use super::{Cell, Dialect, Param, Row};
-use crate::{Result, StoreError};
+use super::postgres_connection::{CHANNEL, PostgresLocation};
+use super::{Access, Cell, Dialect, Param, Row};
+use crate::transactions::Listener;
+use crate::{Result, StoreError, Topic};
 
 /// "sqlfleet" in ASCII.
 const WRITERS_LOCK: i64 = 0x7371_6c66_6c65_6574;
-const NETWORK_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Every query here has an index made for it, but the queue's size swings faster than its statistics follow, and a
 /// plan made while it was empty would scan it whole when it is full.
@@ -26,79 +24,133 @@ const SESSION_SETTINGS: &str = "
     set enable_seqscan = off; set enable_bitmapscan = off; set enable_hashjoin = off; set enable_mergejoin = off;
     select set_config('synchronous_commit', 'on', false) where current_setting('synchronous_commit') = 'off'";
 
-pub struct PostgresLocation {
-    pub endpoint: Endpoint,
-    pub database: String,
-    pub password: Option<SecretString>,
-    /// `None` for `sslmode=disable`.
-    pub tls: Option<TlsConnector>,
-}
-
 pub struct Postgres {
-    client: Client,
+    location: PostgresLocation,
+    /// `None` after an outage, until the next transaction.
+    client: Option<Client>,
+    reconnected: Option<Instant>,
     statements: HashMap<String, Statement>,
-    begin_write: String,
+    lease: Duration,
+    /// Names this process in `last_writes` and in its notifications.
+    name: String,
+    /// Numbers its operations. All tries of one have the same.
+    sequence: i64,
 }
 
 type Bound = (Box<dyn ToSql + Sync>, Type);
 
 impl Postgres {
     pub fn open(location: &PostgresLocation, lease: Duration) -> Result<Self> {
-        let PostgresLocation { endpoint, database, password, tls } = location;
-        let mut config = Config::new();
-        config.host(&endpoint.host).port(endpoint.port).user(&endpoint.user).dbname(database);
-        config.application_name("sqlfleet job database").connect_timeout(NETWORK_TIMEOUT);
-        config.keepalives_idle(NETWORK_TIMEOUT).keepalives_interval(NETWORK_TIMEOUT).keepalives_retries(1);
-        config.tcp_user_timeout(NETWORK_TIMEOUT);
-        config.ssl_mode(if endpoint.ssl_mode < SslMode::Require {
-            config::SslMode::Prefer
-        } else {
-            config::SslMode::Require
-        });
-        if let Some(password) = password {
-            config.password(password.expose_secret());
-        }
-        let mut client = match tls {
-            Some(tls) => config.connect(MakeTlsConnector::new(tls.clone()))?,
-            None => config.connect(NoTls)?,
-        };
-        if last_value(&client.simple_query(&format!("{SESSION_SETTINGS}; select pg_is_in_recovery()"))?) == Some("t") {
-            return Err(StoreError::Standby);
-        }
-        // A process that freezes while it holds the writers' lock must lose it well before the others' leases end.
-        let begin_write = format!(
-            "begin; set local idle_in_transaction_session_timeout = {}; select pg_advisory_xact_lock({WRITERS_LOCK})",
-            (lease / 4).as_millis()
-        );
-        Ok(Self { client, statements: HashMap::new(), begin_write })
+        Ok(Self {
+            client: Some(Self::connect(location)?),
+            location: location.clone(),
+            reconnected: None,
+            statements: HashMap::new(),
+            lease,
+            name: uuid::Uuid::new_v4().simple().to_string(),
+            sequence: 0,
+        })
+    }
+
+    fn connect(location: &PostgresLocation) -> Result<Client> {
+        let mut client = location.connect()?;
+        client.batch_execute(SESSION_SETTINGS)?;
+        Ok(client)
+    }
+
+    fn client(&mut self) -> Result<&mut Client> {
+        self.client.as_mut().ok_or_else(|| StoreError::Unavailable("the connection was lost".to_owned()))
     }
 
     fn prepare(&mut self, sql: &str, values: &[Bound]) -> Result<Statement> {
         if !self.statements.contains_key(sql) {
             let types: Vec<Type> = values.iter().map(|(_, kind)| kind.clone()).collect();
-            self.statements.insert(sql.to_owned(), self.client.prepare_typed(sql, &types)?);
+            let statement = self.client()?.prepare_typed(sql, &types)?;
+            self.statements.insert(sql.to_owned(), statement);
         }
         Ok(self.statements[sql].clone())
     }
 
     fn run(&mut self, sql: &str, values: &[Bound]) -> Result<u64> {
         let statement = self.prepare(sql, values)?;
-        Ok(self.client.execute(&statement, &values.iter().map(|(value, _)| value.as_ref()).collect::<Vec<_>>())?)
+        Ok(self.client()?.execute(&statement, &values.iter().map(|(value, _)| value.as_ref()).collect::<Vec<_>>())?)
+    }
+}
+
+impl Drop for Postgres {
+    /// The client says goodbye on a runtime of its own, which can't be entered from an async task.
+    fn drop(&mut self) {
+        let client = self.client.take();
+        let _ = std::thread::spawn(move || drop(client)).join();
     }
 }
 
 impl Dialect for Postgres {
-    fn begin(&mut self, writes: bool) -> Result<Timestamp> {
-        let begin = if writes { &self.begin_write } else { "begin isolation level repeatable read read only" };
+    fn next_operation(&mut self) {
+        self.sequence += 1;
+    }
+
+    fn begin(&mut self, access: Access) -> Result<Timestamp> {
+        if self.client.is_none() {
+            self.client = Some(Self::connect(&self.location)?);
+            self.statements.clear();
+            self.reconnected = Some(Instant::now());
+        }
+        // A light write is as durable as any: its process would outlive a crash of the server that forgot it.
+        let begin = match access {
+            Access::Read => "begin isolation level repeatable read read only".to_owned(),
+            // A process that freezes while it holds the writers' lock must lose it well before the others' leases end.
+            Access::Write | Access::LightWrite => format!(
+                "begin; set local idle_in_transaction_session_timeout = {}; select pg_advisory_xact_lock({WRITERS_LOCK})",
+                (self.lease / 4).as_millis()
+            ),
+        };
         let answer = self
-            .client
+            .client()?
             .simple_query(&format!("{begin}; select (extract(epoch from clock_timestamp()) * 1e6)::bigint"))?;
         let now = last_value(&answer).and_then(|micros| Timestamp::from_microsecond(micros.parse().ok()?).ok());
         now.ok_or_else(|| StoreError::Failed("it did not tell the time".to_owned()))
     }
 
+    fn commit(&mut self, access: Access, rung: &[Topic]) -> Result<()> {
+        if access == Access::Read {
+            return self.batch("commit");
+        }
+        let (Self { name, sequence, .. }, letters) =
+            (&self, String::from_iter(rung.iter().map(|topic| *topic as u8 as char)));
+        let notify = if rung.is_empty() { String::new() } else { format!("notify {CHANNEL}, '{name} {letters}';") };
+        self.batch(&format!(
+            "insert into last_writes values ('{name}', {sequence}, extract(epoch from now()) * 1e6)
+             on conflict (writer) do update set sequence = excluded.sequence, write_time = excluded.write_time;
+             {notify} commit"
+        ))
+    }
+
+    /// The writers' lock is held, so the transaction in question has ended one way or the other.
+    fn last_commit_went_through(&mut self) -> Result<bool> {
+        let sql = format!("select sequence from last_writes where writer = '{}'", self.name);
+        let recorded = last_value(&self.client()?.simple_query(&sql)?).and_then(|text| text.parse::<i64>().ok());
+        Ok(recorded == Some(self.sequence))
+    }
+
+    fn abandon(&mut self, error: &StoreError) {
+        // The rollback frees the writers' lock at once where the connection still works.
+        if self.batch("rollback").is_err() || matches!(error, StoreError::Unavailable(_)) {
+            self.client = None;
+        }
+    }
+
+    fn listen(&mut self, hear: Listener) -> Result<()> {
+        self.location.listen(self.name.clone(), hear)
+    }
+
+    /// After an outage every lease has run out, so the others get a moment to come back too.
+    fn is_alive(&self, _agent: &AgentId, lease_is_current: bool) -> bool {
+        lease_is_current || self.reconnected.is_some_and(|since| since.elapsed() < self.lease / 4)
+    }
+
     fn batch(&mut self, sql: &str) -> Result<()> {
-        Ok(self.client.batch_execute(sql)?)
+        Ok(self.client()?.batch_execute(sql)?)
     }
 
     fn execute(&mut self, sql: &'static str, params: &[Param<'_>]) -> Result<u64> {
@@ -113,7 +165,7 @@ impl Dialect for Postgres {
     ) -> Result<()> {
         let values: Vec<Bound> = params.iter().map(scalar).collect();
         let statement = self.prepare(sql, &values)?;
-        let mut rows = self.client.query_raw(&statement, values.iter().map(|(value, _)| value.as_ref()))?;
+        let mut rows = self.client()?.query_raw(&statement, values.iter().map(|(value, _)| value.as_ref()))?;
         while let Some(row) = rows.next()? {
             let cell = |column: usize| match *row.columns()[column].type_() {
                 Type::INT8 => row.try_get(column).map(|value: Option<i64>| value.map(Cell::Int)),
@@ -139,7 +191,7 @@ impl Dialect for Postgres {
 
     fn create(&mut self, sql: &str) -> Result<()> {
         // IF NOT EXISTS would need the right to create schemas even where an admin has made this one.
-        if last_value(&self.client.simple_query("select to_regnamespace('jobs_internal')")?).is_none() {
+        if last_value(&self.client()?.simple_query("select to_regnamespace('jobs_internal')")?).is_none() {
             self.batch("create schema jobs_internal")?;
         }
         self.batch(&sql.replace("{clustered}", "").replace("{bytewise}", "collate \"C\""))
@@ -153,7 +205,7 @@ impl Dialect for Postgres {
         let sql = "select case when current_setting('fsync') = 'off' then 'fsync'
                    when current_setting('synchronous_standby_names') = '' or current_setting('synchronous_commit') = 'local'
                    then 'standby' end";
-        Ok(match last_value(&self.client.simple_query(sql)?) {
+        Ok(match last_value(&self.client()?.simple_query(sql)?) {
             Some("fsync") => Some("fsync is off, so a power loss can undo what was recorded"),
             Some(_) => Some("it has no synchronous standby, so a failover can undo what was recorded"),
             None => None,

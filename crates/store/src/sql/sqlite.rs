@@ -12,8 +12,10 @@ use rusqlite::types::{Assign, ValueRef};
 use rusqlite::{Connection, ToSql, params_from_iter};
 use sqlfleet_core::AgentId;
 
-use super::{Cell, Dialect, Param, Row};
-use crate::{Result, StoreError};
+use super::bells::{self, Bell};
+use super::{Access, Cell, Dialect, Param, Row};
+use crate::transactions::Listener;
+use crate::{Result, StoreError, Topic};
 
 const LOCK_POLL: Duration = Duration::from_millis(1);
 /// About a minute in all.
@@ -24,6 +26,8 @@ pub struct Sqlite {
     /// Holds a locked file for each living agent. The kernel drops the lock the moment its process dies.
     agents_folder: PathBuf,
     locks: HashMap<AgentId, File>,
+    bell: Option<Bell>,
+    waits_for_disk: bool,
 }
 
 impl Sqlite {
@@ -41,11 +45,12 @@ impl Sqlite {
             std::thread::sleep(LOCK_POLL);
             polls < LOCK_POLLS
         }))?;
-        connection.set_prepared_statement_cache_capacity(64);
+        connection.set_prepared_statement_cache_capacity(128);
         connection.pragma_update(None, "synchronous", "full")?;
         let mut agents_folder = path.into_os_string();
         agents_folder.push("-agents");
-        let sqlite = Self { connection, agents_folder: agents_folder.into(), locks: HashMap::new() };
+        let (agents_folder, locks) = (agents_folder.into(), HashMap::new());
+        let sqlite = Self { connection, agents_folder, locks, bell: None, waits_for_disk: true };
         sqlite.use_write_ahead_log_if_new()?;
         Ok(sqlite)
     }
@@ -83,9 +88,32 @@ impl Sqlite {
 }
 
 impl Dialect for Sqlite {
-    fn begin(&mut self, writes: bool) -> Result<Timestamp> {
-        self.batch(if writes { "begin immediate" } else { "begin" })?;
+    fn begin(&mut self, access: Access) -> Result<Timestamp> {
+        // The log is written in order, so the next commit that waits for the disk takes the light ones with it.
+        if access != Access::Read && self.waits_for_disk != (access == Access::Write) {
+            self.batch(if self.waits_for_disk { "pragma synchronous = normal" } else { "pragma synchronous = full" })?;
+            self.waits_for_disk ^= true;
+        }
+        self.batch(if access == Access::Read { "begin" } else { "begin immediate" })?;
         Ok(Timestamp::now())
+    }
+
+    fn commit(&mut self, _access: Access, rung: &[Topic]) -> Result<()> {
+        self.batch("commit")?;
+        if !rung.is_empty() {
+            bells::ring_others(&self.agents_folder, self.bell.as_ref(), rung);
+        }
+        Ok(())
+    }
+
+    fn abandon(&mut self, _error: &StoreError) {
+        // This fails only when no transaction is left.
+        let _ = self.batch("rollback");
+    }
+
+    fn listen(&mut self, hear: Listener) -> Result<()> {
+        self.bell = Some(Bell::hang(&self.agents_folder, hear)?);
+        Ok(())
     }
 
     fn batch(&mut self, sql: &str) -> Result<()> {

@@ -1,0 +1,150 @@
+//! This agent's way to the servers: its name there, its passwords, and a driver for each.
+
+mod control;
+mod logins;
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use sqlfleet_core::AgentId;
+use sqlfleet_core::definitions::Registry;
+use sqlfleet_core::target::Address;
+use sqlfleet_drivers::sqlite::FileId;
+use sqlfleet_drivers::{Access, Driver, Lease};
+use sqlfleet_store::NewAgent;
+
+use crate::{JobDatabase, Keyring};
+pub(crate) use control::{Answer, Listing};
+
+/// The same for every way to name one database.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) enum DatabaseId {
+    File(FileId),
+    /// Its server's identity, and its name.
+    Named(String, String),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Limits {
+    pub max_connections: usize,
+    pub keep_warm: usize,
+}
+
+pub struct Fleet {
+    access: Access,
+    machine: String,
+    pub(crate) job_database: Vec<DatabaseId>,
+    pub(crate) lease: Lease,
+    keyring: Option<Arc<Keyring>>,
+    saved: Mutex<Saved>,
+    logins: Mutex<HashMap<Address, logins::Login>>,
+    controls: Mutex<HashMap<String, Arc<control::Control>>>,
+    last_holder: AtomicI64,
+}
+
+#[derive(Default)]
+struct Saved {
+    registry: Arc<Registry>,
+    /// By the server's identity.
+    limits: HashMap<String, Limits>,
+}
+
+impl Fleet {
+    /// It knows nothing that is saved.
+    pub fn new(job_database: &JobDatabase) -> Self {
+        let machine = whoami::hostname().unwrap_or_default();
+        Self::with_new_id(job_database.file(), job_database.ids(&machine), machine)
+    }
+
+    fn with_new_id(file: Option<FileId>, job_database: Vec<DatabaseId>, machine: String) -> Self {
+        let agent = AgentId::new(&format!("{:016x}", uuid::Uuid::new_v4().as_u64_pair().1));
+        Self {
+            access: Access { agent, password: None, job_database: file },
+            machine,
+            job_database,
+            lease: Lease::default(),
+            keyring: None,
+            saved: Mutex::default(),
+            logins: Mutex::default(),
+            controls: Mutex::default(),
+            last_holder: AtomicI64::new(0),
+        }
+    }
+
+    pub(crate) fn with_keyring(self, keyring: Keyring) -> Self {
+        Self { keyring: Some(Arc::new(keyring)), ..self }
+    }
+
+    pub(crate) fn as_new_agent(&self) -> Self {
+        let fresh = Self::with_new_id(self.access.job_database, self.job_database.clone(), self.machine.clone());
+        Self { keyring: self.keyring.clone(), ..fresh }
+    }
+
+    pub(crate) fn adopt(&self, registry: Registry) {
+        let mut limits: HashMap<String, Limits> = HashMap::new();
+        for server in registry.servers.values() {
+            let max_connections = server.max_connections.unwrap_or(server.address.default_max_connections()) as usize;
+            let own = Limits { max_connections, keep_warm: server.keep_warm as usize };
+            // Two names for one server share the stricter limit.
+            let shared = limits.entry(server.address.identity(&self.machine)).or_insert(own);
+            shared.max_connections = shared.max_connections.min(own.max_connections);
+            shared.keep_warm = shared.keep_warm.max(own.keep_warm);
+        }
+        *locked(&self.saved) = Saved { registry: Arc::new(registry), limits };
+    }
+
+    pub fn registry(&self) -> Arc<Registry> {
+        locked(&self.saved).registry.clone()
+    }
+
+    /// `asked` is an ad hoc run's own limit, which can't raise a saved one.
+    pub(crate) fn limits(&self, address: &Address, asked: Option<u32>) -> Limits {
+        let asked = asked.map(|asked| asked as usize);
+        match locked(&self.saved).limits.get(&address.identity(&self.machine)) {
+            Some(saved) => Limits { max_connections: saved.max_connections.min(asked.unwrap_or(usize::MAX)), ..*saved },
+            None => {
+                Limits { max_connections: asked.unwrap_or(address.default_max_connections() as usize), keep_warm: 0 }
+            }
+        }
+    }
+
+    pub(crate) fn agent(&self) -> &AgentId {
+        &self.access.agent
+    }
+
+    pub(crate) fn as_agent(&self) -> NewAgent {
+        let started_by = format!("{}@{}", whoami::username().unwrap_or_default(), self.machine);
+        NewAgent { id: self.agent().clone(), started_by }
+    }
+
+    /// Names a permit of this agent's, other than a server's main one.
+    pub(crate) fn new_holder(&self) -> i64 {
+        self.last_holder.fetch_add(1, Ordering::Relaxed) + 1
+    }
+
+    pub(crate) fn machine(&self) -> &str {
+        &self.machine
+    }
+
+    pub(crate) fn identify(&self, address: &Address, database: &str) -> DatabaseId {
+        let file =
+            if let Address::Folder(folder) = address { FileId::of(&Path::new(folder).join(database)) } else { None };
+        file.map_or_else(|| DatabaseId::Named(address.identity(&self.machine), database.to_owned()), DatabaseId::File)
+    }
+}
+
+/// Does what it can: a share of the limit that stayed with a dead agent would stop the server's work for good.
+pub(crate) async fn end_sessions(driver: Option<&dyn Driver>, dead: &[AgentId]) {
+    let Some(driver) = driver else { return };
+    for agent in dead {
+        if let Err(error) = driver.end_sessions_of(agent).await {
+            tracing::warn!(agent = agent.as_str(), %error, "could not end the sessions of a dead agent");
+        }
+    }
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

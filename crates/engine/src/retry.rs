@@ -1,0 +1,95 @@
+//! `execution retry`: what it would do, and doing it.
+
+use std::collections::{BTreeSet, HashMap};
+
+use sqlfleet_core::Engine;
+use sqlfleet_core::lifecycle::Lifecycle;
+use sqlfleet_core::step::Step;
+use sqlfleet_core::target::{Address, Pattern, Unlisted};
+use sqlfleet_store::{Execution, Filter, StoreError};
+
+use crate::{Program, Run, Service};
+
+/// What a retry of an execution would do.
+pub struct RetryScope {
+    pub execution: Execution,
+    pub repeat_uncertain: bool,
+    /// The (server, database or pattern) of what would run in the last step that the execution came to.
+    pub targets: Vec<(String, String)>,
+    /// Targets that stay as they are, because their script may have committed.
+    pub uncertain: usize,
+    /// Each server that would be reached, with one of its databases or patterns.
+    pub servers: HashMap<Address, Pattern>,
+    /// Those of the targets.
+    pub engines: BTreeSet<Engine>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum RetryError {
+    #[error("{0} is on the machine that started the execution; retry it from there")]
+    OtherMachine(String),
+    #[error("that is not the script that the execution ran; only its passwords may differ")]
+    OtherScript,
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+impl RetryScope {
+    pub fn has_work(&self) -> bool {
+        let (execution, step) = (&self.execution, self.execution.last_step());
+        let was_cut_short = step.lifecycle.lets_job_go_on() && execution.steps.len() < execution.step_count;
+        !self.targets.is_empty() || (execution.job.is_some() && (was_cut_short || step.tally.total() == 0))
+    }
+}
+
+impl Service {
+    pub fn scope_of_retry(&self, reference: &str, repeat_uncertain: bool) -> Result<RetryScope, RetryError> {
+        let execution = self.execution(reference)?;
+        if execution.lifecycle.is_active() {
+            return Err(StoreError::Busy.into());
+        }
+        let (step, is_ad_hoc) = (execution.last_step(), execution.job.is_none());
+        let (mut targets, mut uncertain, mut servers, mut elsewhere) = (Vec::new(), 0, HashMap::new(), None);
+        self.store.for_each_target(step.key, Filter::NotSucceeded, |target| {
+            if target.lifecycle == Lifecycle::Skipped {
+                return;
+            }
+            if !repeat_uncertain && !step.mode.may_repeat(target.outcome.effect) {
+                return uncertain += 1;
+            }
+            targets.push((target.server.to_owned(), target.name()));
+            if let Some(Unlisted::Pattern { address, databases }) = &target.unlisted {
+                servers.entry(address.clone()).or_insert_with(|| databases.clone());
+            }
+            let Some((place, identity)) = target.place else { return };
+            if is_ad_hoc && identity != place.address.identity(self.fleet.machine()) {
+                elsewhere = Some(target.server.to_owned());
+            }
+            servers.entry(place.address.clone()).or_insert_with(|| Pattern::exactly(place.split(&target.name()).0));
+        })?;
+        let engines = servers.keys().map(Address::engine).collect();
+        let scope = RetryScope { execution, repeat_uncertain, targets, uncertain, servers, engines };
+        elsewhere.map_or(Ok(scope), |server| Err(RetryError::OtherMachine(server)))
+    }
+
+    /// An ad hoc execution's step, and its script with the passwords masked.
+    pub fn ad_hoc_step(&self, execution: &Execution) -> Result<(Step, String), StoreError> {
+        let key = execution.last_step().key;
+        Ok((self.store.definition(key)?, self.store.script(key)?.text))
+    }
+
+    pub fn reopen_ad_hoc(&self, scope: &RetryScope, program: Program) -> Result<Run, RetryError> {
+        if program.masked_script != self.ad_hoc_step(&scope.execution)?.1 {
+            return Err(RetryError::OtherScript);
+        }
+        self.under_new_lease(|| {
+            self.store.reopen(Some(&self.fleet.as_agent()), &scope.execution, scope.repeat_uncertain)
+        })?;
+        Ok(Run::new(self, &scope.execution, program)?)
+    }
+
+    /// Leaves the execution to an agent. See [`Self::follow`].
+    pub fn reopen_job(&self, scope: &RetryScope) -> Result<(), StoreError> {
+        self.store.reopen(None, &scope.execution, scope.repeat_uncertain)
+    }
+}

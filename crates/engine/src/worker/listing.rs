@@ -1,0 +1,141 @@
+//! Lists a step's targets: a job's step when it is opened, and any step's unresolved rules when they are tried again.
+
+use std::collections::HashSet;
+
+use sqlfleet_core::definitions::{JobOutput, Registry};
+use sqlfleet_core::effect::Effect;
+use sqlfleet_core::failure::{Cause, Failure};
+use sqlfleet_core::lifecycle::Lifecycle;
+use sqlfleet_core::step::{Destination, Mode, Step};
+use sqlfleet_core::target::{Selector, Unlisted};
+use sqlfleet_store::{Filter, Listing, SavedStep, StepKey, StoreError, Unresolved};
+
+use super::loading;
+use crate::expand::{Selection, gone};
+use crate::{Plan, Service};
+
+/// What to list, and how.
+struct Request {
+    step: Step,
+    /// The step can't run anywhere.
+    flaw: Option<Failure>,
+    rules: Vec<Unlisted>,
+    attempts: u32,
+    selection: Selection,
+    /// The target groups that a later step uses.
+    groups_to_keep: HashSet<String>,
+}
+
+pub async fn list(service: Service, Listing { step: key, earlier }: Listing) -> Result<(), StoreError> {
+    let Request { mut step, flaw, rules, attempts, selection, groups_to_keep } =
+        service.call(move |service| request(service, key)).await?;
+    let mut plan = if flaw.is_none() { service.fleet.expand(&selection).await } else { Plan::default() };
+    let flaw = match flaw {
+        None if plan.target_count() > 0 => check(&service, key, &mut step, &plan).await?.err(),
+        flaw => flaw,
+    };
+    if let Some(flaw) = flaw {
+        let unresolved = rules.into_iter().map(|what| Unresolved::new(what, flaw.clone())).collect();
+        plan = Plan { unresolved, ..Plan::default() };
+    }
+    plan.expansions.retain(|(group, _)| groups_to_keep.contains(group));
+    schedule_retries(&mut plan.unresolved, &step, earlier);
+    for Unresolved { what, failure, attempts: total, retry_in } in &mut plan.unresolved {
+        *total += attempts;
+        tracing::warn!(step = %key, %what, error = %failure, will_retry = retry_in.is_some(), "not listed");
+    }
+    service.call(move |service| service.store.plan(service.fleet.agent(), key, &step, &plan.into())).await
+}
+
+/// `used` is how many retries the step's listings have had.
+pub fn schedule_retries(unresolved: &mut [Unresolved], step: &Step, used: u32) {
+    for unresolved in unresolved {
+        unresolved.retry_in = step.retry.next_delay(Mode::ReadOnly, unresolved.failure.cause, Effect::None, used, 0.0);
+    }
+}
+
+fn request(service: &Service, key: StepKey) -> Result<Request, StoreError> {
+    let Service { store, fleet, .. } = service;
+    let (mut selection, mut rules, mut attempts) = (Selection::default(), Vec::new(), 0);
+    store.for_each_target(key, Filter::All, |target| match (target.place.zip(target.database), target.unlisted) {
+        (Some(((place, _), database)), _) => drop(selection.planned.insert(fleet.identify(&place.address, &database))),
+        (_, Some(what)) if target.lifecycle == Lifecycle::WaitingForRetry => {
+            attempts = attempts.max(target.attempts);
+            rules.push(what);
+        }
+        _ => {}
+    })?;
+    let (context, mut groups_to_keep, mut flaw) = (store.step_context(key)?, HashSet::new(), None);
+    let step = if context.job.is_none() {
+        store.definition(key)?
+    } else {
+        let SavedStep { step, later_steps, expansions } = store.saved_step(&context)?;
+        selection.by_pool = later_steps.iter().chain([&step]).any(|step| step.max_parallelism.is_some());
+        selection.known = expansions;
+        groups_to_keep.extend(later_steps.into_iter().flat_map(|step| step.target_groups));
+        let output = step.output.as_ref().map(|output| destination(&fleet.registry(), output)).transpose();
+        Step::of_job(step, output.map_err(|failure| flaw = Some(failure)).unwrap_or_default())
+    };
+    if rules.is_empty() {
+        rules.extend(step.target_groups.iter().cloned().map(Unlisted::Group));
+    }
+    for rule in rules.iter().cloned() {
+        match rule {
+            Unlisted::Pattern { address, databases } => {
+                selection.selectors.push(Selector { address, databases, password: None });
+            }
+            Unlisted::Group(group) => selection.groups.push(group),
+            Unlisted::Server { group, server } => {
+                selection.groups.extend((!selection.groups.contains(&group)).then(|| group.clone()));
+                selection.only_servers.entry(group).or_default().insert(server);
+            }
+        }
+    }
+    (selection.excludes, selection.credential) = (step.excludes.clone(), step.credential.clone());
+    Ok(Request { step, flaw, rules, attempts, selection, groups_to_keep })
+}
+
+fn destination(registry: &Registry, output: &JobOutput) -> Result<Destination, Failure> {
+    let server = registry.servers.get(&output.server).ok_or_else(|| gone("server", &output.server))?;
+    let credential = output.credential.as_deref();
+    let address =
+        registry.login(server, credential).ok_or_else(|| gone("credential", credential.unwrap_or_default()))?;
+    Ok(Destination { address, database: output.database.clone(), table: output.table.clone(), exists: false })
+}
+
+/// Refuses what can be known to be wrong before any of these targets is touched.
+async fn check(
+    service: &Service,
+    key: StepKey,
+    step: &mut Step,
+    plan: &Plan,
+) -> Result<Result<(), Failure>, StoreError> {
+    // If the exclude is mistyped, the database that it was meant to spare may be among those just found.
+    if let Some(exclude) = step.unmet_excludes.iter().find(|exclude| plan.idle_excludes.contains(exclude)) {
+        let why = format!("--exclude {exclude} has matched no database yet, so nothing ran here");
+        let hint = "check its spelling; then retry once every server can be listed, or start a new exec on this one";
+        return Ok(Err(Failure::new(Cause::Refused, why).with_hint(hint)));
+    }
+    if !step.is_saved {
+        return Ok(Ok(()));
+    }
+    let engines = Vec::from_iter(plan.servers.iter().map(|server| server.place.address.engine()));
+    let definition = step.clone();
+    let compile = move |service: &Service| {
+        service.store.script(key).map(|script| loading::program(service, definition, script, engines).map(drop))
+    };
+    let compiled = service.call(compile).await?;
+    let check = async {
+        compiled?;
+        if step.mode != Mode::ReadOnly || step.output.is_some() {
+            let twins = service.fleet.check_for_twins(plan).await;
+            twins.map_err(|twins| Failure::new(Cause::Refused, twins.to_string()))?;
+        }
+        let Some(destination) = &mut step.output else { return Ok(()) };
+        service.fleet.prepare_output(destination).await.map_err(|failure| Failure {
+            message: format!("nothing ran, as the output can't be written to: {}", failure.message),
+            ..failure
+        })
+    };
+    Ok(check.await)
+}

@@ -1,0 +1,52 @@
+//! From a step in the job database to the lanes that run its targets.
+
+use std::sync::Arc;
+
+use secrecy::ExposeSecret;
+use sqlfleet_core::Engine;
+use sqlfleet_core::definitions::StoredScript;
+use sqlfleet_core::failure::{Cause, Failure};
+use sqlfleet_core::step::Step;
+use sqlfleet_store::{StepKey, StoreError};
+
+use crate::dispatch::Lane;
+use crate::run::StepRun;
+use crate::{Program, Service, Shutdown};
+
+/// Blocks. `known` is the step, if this agent is running it already.
+pub fn lanes(
+    service: &Service,
+    key: StepKey,
+    known: Option<Arc<StepRun>>,
+    shutdown: &Shutdown,
+) -> Result<Vec<Lane>, StoreError> {
+    let Service { store, fleet, .. } = service;
+    let servers = store.queued_servers(key)?;
+    if servers.is_empty() {
+        return Ok(Vec::new());
+    }
+    let run = match known {
+        Some(run) => run,
+        None => {
+            let step = store.definition(key)?;
+            let program = program(service, step.clone(), store.script(key)?, []);
+            Arc::new(StepRun::new(store.step_context(key)?, step, program, shutdown))
+        }
+    };
+    run.counters.queued(servers.iter().map(|server| server.targets).sum());
+    Ok(servers.into_iter().map(|server| Lane::new(fleet, run.clone(), server)).collect())
+}
+
+/// Blocks.
+pub fn program(
+    service: &Service,
+    step: Step,
+    script: StoredScript,
+    engines: impl IntoIterator<Item = Engine>,
+) -> Result<Program, Failure> {
+    let text = match &script.sealed {
+        Some(sealed) => service.fleet.unseal(sealed)?.expose_secret().into(),
+        None => script.text.into(),
+    };
+    Program::new(step, text, engines).map_err(|error| Failure::new(Cause::Refused, error.to_string()))
+}

@@ -1,0 +1,155 @@
+//! Claims, and the recording of what came of them.
+
+use jiff::Timestamp;
+use sqlfleet_core::AgentId;
+use sqlfleet_core::attempt::{Next, Progress};
+use sqlfleet_core::failure::Cause;
+
+use crate::sql::{Bulk, Json, Row, Transaction, params, row};
+use crate::{Result, ServerKey, StepKey, StoreError, look};
+
+#[derive(Clone, Copy, Debug)]
+pub struct ClaimKey {
+    pub(crate) step: StepKey,
+    pub(crate) server: ServerKey,
+    pub(crate) due_time: Timestamp,
+    /// The target's place in its step's plan, which never changes.
+    pub ordinal: i64,
+}
+
+/// A target that one agent alone may run.
+#[derive(Debug)]
+pub struct Claim {
+    pub key: ClaimKey,
+    pub database: String,
+    pub progress: Progress,
+}
+
+pub struct Outcome {
+    pub claim: Claim,
+    pub next: Next,
+}
+
+impl Claim {
+    pub(crate) fn read(key: ClaimKey, row: &mut Row<'_>) -> Result<Self> {
+        let database = row.get()?;
+        let progress = Progress {
+            attempts: row.get()?,
+            retries: row.get()?,
+            spent: row.get()?,
+            start_time: row.get()?,
+            effect: row.get()?,
+            predecessor: row.get()?,
+        };
+        Ok(Self { key, database, progress })
+    }
+}
+
+pub(crate) fn claim(
+    tx: &mut Transaction<'_>,
+    agent: &AgentId,
+    (step, server): (StepKey, ServerKey),
+    most: usize,
+) -> Result<Vec<Claim>> {
+    let sql =
+        "select due_time, ordinal, database_name, attempts, retries, spent, start_time, effect, predecessor from queue
+               where step_key = $1 and server_key = $2 and due_time <= $3 and agent is null
+               order by due_time, ordinal limit $4";
+    let claims = tx.all(sql, params![step, server, tx.now, most], |row| {
+        Claim::read(ClaimKey { step, server, due_time: row.get()?, ordinal: row.get()? }, row)
+    })?;
+    if let (Some(Claim { key: first, .. }), Some(Claim { key: last, .. })) = (claims.first(), claims.last()) {
+        tx.execute(
+            "update queue set agent = $1, claim_time = $2 where step_key = $3 and server_key = $4 and agent is null
+             and (due_time, ordinal) >= ($5, $6) and (due_time, ordinal) <= ($7, $8)",
+            params![*agent, tx.now, step, server, first.due_time, first.ordinal, last.due_time, last.ordinal],
+        )?;
+    }
+    Ok(claims)
+}
+
+pub(crate) fn mark_publishing(tx: &mut Transaction<'_>, agent: &AgentId, claim: &ClaimKey) -> Result<()> {
+    let sql = "update queue set publishing = 1
+               where step_key = $1 and server_key = $2 and due_time = $3 and ordinal = $4 and agent = $5";
+    tx.execute(sql, params![claim.step, claim.server, claim.due_time, claim.ordinal, *agent]).map(drop)
+}
+
+/// Fails unless every claim is still the agent's. Returns the steps that they belong to.
+pub(crate) fn record(tx: &mut Transaction<'_>, agent: &AgentId, outcomes: &[Outcome]) -> Result<Vec<StepKey>> {
+    let mut claims = Bulk::new("queue", ["step_key", "server_key", "due_time", "ordinal", "agent"]);
+    #[rustfmt::skip]
+    let mut done = Bulk::new("target_executions", [
+        "step_key", "ordinal", "server_key", "database_name", "lifecycle", "effect", "attempts",
+        "start_time", "end_time", "error", "transcript", "predecessor",
+    ]);
+    let mut earlier = Bulk::new(
+        "earlier_attempts",
+        ["step_key", "ordinal", "attempt", "effect", "start_time", "end_time", "error", "transcript"],
+    );
+    #[rustfmt::skip]
+    let mut waiting = Bulk::new("queue", [
+        "step_key", "server_key", "due_time", "ordinal", "database_name",
+        "attempts", "retries", "spent", "start_time", "effect", "predecessor",
+    ]);
+    let (mut steps, mut canceled, mut handed_back) = (Vec::new(), Vec::new(), Vec::new());
+    for Outcome { claim: Claim { key, database, progress }, next } in outcomes {
+        let ClaimKey { step, server, due_time, ordinal } = *key;
+        let Progress { attempts, retries, spent, start_time, effect, ref predecessor } = *progress;
+        let database = database.as_str();
+        claims.push(row![step, server, due_time, ordinal, agent.as_str()]);
+        steps.push(step);
+        let due_again = match next {
+            Next::Done(last) => {
+                let (lifecycle, error) = (last.lifecycle(), last.error.as_ref().map(Json));
+                canceled.extend(last.error.iter().filter(|error| error.cause == Cause::Canceled).map(|_| step));
+                #[rustfmt::skip]
+                done.push(row![
+                    step, ordinal, server, database, lifecycle, effect, attempts,
+                    start_time, last.end_time, error, last.transcript, *predecessor,
+                ]);
+                continue;
+            }
+            Next::Retry { failed, delay } => {
+                let (error, began) = (failed.error.as_ref().map(Json), failed.start_time);
+                earlier.push(row![
+                    step,
+                    ordinal,
+                    attempts,
+                    failed.effect,
+                    began,
+                    failed.end_time,
+                    error,
+                    failed.transcript
+                ]);
+                handed_back.extend(delay.is_zero().then_some(step));
+                tx.now + *delay
+            }
+            Next::Return => {
+                handed_back.push(step);
+                tx.now
+            }
+        };
+        #[rustfmt::skip]
+        waiting.push(row![
+            step, server, due_again, ordinal, database, attempts, retries, spent, start_time, effect, *predecessor,
+        ]);
+    }
+    if claims.delete(tx)? != outcomes.len() as u64 {
+        return Err(StoreError::LeaseLost);
+    }
+    done.insert(tx)?;
+    earlier.insert(tx)?;
+    waiting.insert(tx)?;
+    // After Ctrl-C a process stops its targets first, so their outcomes can come before its request.
+    for step in distinct(canceled) {
+        tx.execute("update open_steps set canceled = 1 where step_key = $1", params![step])?;
+    }
+    distinct(handed_back).into_iter().try_for_each(|step| look::mark_changed(tx, step))?;
+    Ok(distinct(steps))
+}
+
+fn distinct(mut steps: Vec<StepKey>) -> Vec<StepKey> {
+    steps.sort_unstable();
+    steps.dedup();
+    steps
+}

@@ -1,0 +1,155 @@
+//! Shares of a limit that holds across processes. A holder's row says how many sessions it has, and wants.
+
+use jiff::Timestamp;
+use sqlfleet_core::AgentId;
+use sqlfleet_core::limits::{Hand, fair_shares};
+
+use crate::sql::{Transaction, params};
+use crate::{Result, Topic};
+
+/// Starts the identity of a limit that is no server's.
+const OF_STEP: &str = "step ";
+
+#[derive(Clone)]
+pub struct Permit {
+    pub identity: String,
+    /// Tells one agent's permits under one limit apart.
+    pub holder: i64,
+    pub limit: usize,
+    pub interactive: bool,
+}
+
+impl Permit {
+    pub fn of_step(pool: &str, holder: i64, limit: usize) -> Self {
+        Self { identity: format!("{OF_STEP}{pool}"), holder, limit, interactive: false }
+    }
+}
+
+struct Party {
+    agent: AgentId,
+    holder: i64,
+    hand: Hand,
+    limit: usize,
+    interactive: bool,
+    last_turn: Timestamp,
+    orphaned: bool,
+}
+
+/// Everyone under one limit, in order of turn, as one holder sees them.
+pub(crate) struct Table<'a> {
+    permit: &'a Permit,
+    parties: Vec<Party>,
+    me: usize,
+    limit: usize,
+    recorded: (Hand, usize),
+}
+
+impl<'a> Table<'a> {
+    pub fn read(tx: &mut Transaction<'_>, agent: &AgentId, permit: &'a Permit) -> Result<Self> {
+        let sql = "select agent, holder, held, wanted, most, interactive, last_turn, orphaned from permits
+                   where identity = $1 order by last_turn, agent, holder";
+        let mut parties = tx.all(sql, params![permit.identity.as_str()], |row| {
+            Ok(Party {
+                agent: row.get()?,
+                holder: row.get()?,
+                hand: Hand { held: row.get()?, wanted: row.get()? },
+                limit: row.get()?,
+                interactive: row.get()?,
+                last_turn: row.get()?,
+                orphaned: row.get()?,
+            })
+        })?;
+        let me = parties.iter().position(|party| (&party.agent, party.holder) == (agent, permit.holder));
+        let me = me.unwrap_or_else(|| {
+            let Permit { holder, limit, interactive, .. } = *permit;
+            let (agent, hand) = (agent.clone(), Hand::default());
+            parties.push(Party { agent, holder, hand, limit, interactive, last_turn: tx.now, orphaned: false });
+            parties.len() - 1
+        });
+        let recorded = (parties[me].hand, std::mem::replace(&mut parties[me].limit, permit.limit));
+        // While runs with different limits share a server, the strictest holds for all.
+        let limit =
+            parties.iter().filter(|party| !party.orphaned).map(|party| party.limit).fold(permit.limit, usize::min);
+        Ok(Self { permit, parties, me, limit, recorded })
+    }
+
+    /// How many sessions it may work with: its fair share, less what the others have yet to give back.
+    pub fn allowance(&mut self, wanted: usize) -> usize {
+        self.parties[self.me].hand.wanted = wanted;
+        self.shares()[self.me].min(self.left_by_others(|party, _| party.hand.held))
+    }
+
+    /// How many it may keep open without standing in anyone's way.
+    pub fn unwanted(&self) -> usize {
+        self.left_by_others(|party, share| party.hand.held.max(share))
+    }
+
+    pub fn dead_agents(&self) -> Vec<AgentId> {
+        let mut dead =
+            Vec::from_iter(self.parties.iter().filter(|party| party.orphaned).map(|party| party.agent.clone()));
+        dead.dedup();
+        dead
+    }
+
+    pub fn write(&mut self, tx: &mut Transaction<'_>, hand: Hand, had_turn: bool) -> Result<()> {
+        let before = std::mem::replace(&mut self.recorded, (hand, self.permit.limit));
+        let has_company = self.parties.len() > 1;
+        let me = &mut self.parties[self.me];
+        me.hand = hand;
+        if before == self.recorded && !(had_turn && has_company) {
+            return Ok(());
+        }
+        let (identity, last_turn) = (self.permit.identity.as_str(), if had_turn { tx.now } else { me.last_turn });
+        let row = params![identity, me.agent, me.holder, hand.held, hand.wanted, me.limit, me.interactive, last_turn];
+        if hand == Hand::default() {
+            tx.execute("delete from permits where identity = $1 and agent = $2 and holder = $3", &row[..3])?;
+        } else {
+            let sql = "insert into permits (identity, agent, holder, held, wanted, most, interactive, last_turn)
+                       values ($1, $2, $3, $4, $5, $6, $7, $8)
+                       on conflict (identity, agent, holder) do update set held = $4, wanted = $5, most = $6, last_turn = $8";
+            tx.execute(sql, row)?;
+        }
+        if before != self.recorded && has_company && self.concerns_others(before.0) {
+            tx.ring(Topic::Room);
+        }
+        Ok(())
+    }
+
+    /// Whether another has waited for what this one gave back, or holds what this one now waits for.
+    fn concerns_others(&self, before: Hand) -> bool {
+        let (now, shares) = (self.parties[self.me].hand, self.shares());
+        let gave_back = now.held < before.held || now.wanted < before.wanted;
+        let began_to_wait = now.held < shares[self.me] && now.wanted > before.wanted;
+        self.others().any(|(at, party)| {
+            (gave_back && party.hand.held < party.hand.wanted) || (began_to_wait && party.hand.held > shares[at])
+        })
+    }
+
+    fn shares(&self) -> Vec<usize> {
+        let hands = Vec::from_iter(self.parties.iter().map(|party| party.hand));
+        fair_shares(self.limit, &hands, |at| self.parties[at].interactive)
+    }
+
+    fn left_by_others(&self, takes: impl Fn(&Party, usize) -> usize) -> usize {
+        let shares = self.shares();
+        self.limit.saturating_sub(self.others().map(|(at, party)| takes(party, shares[at])).sum())
+    }
+
+    fn others(&self) -> impl Iterator<Item = (usize, &Party)> {
+        self.parties.iter().enumerate().filter(|(at, _)| *at != self.me)
+    }
+}
+
+/// A dead agent's statements may run on, so its sessions count until [`forget`].
+pub(crate) fn orphan(tx: &mut Transaction<'_>, agent: &AgentId) -> Result<()> {
+    let sql = "delete from permits where agent = $1 and (held = 0 or identity like $2 || '%')";
+    tx.execute(sql, params![*agent, OF_STEP])?;
+    let sql = "update permits set orphaned = 1, wanted = 0, last_turn = $2 where agent = $1";
+    tx.execute(sql, params![*agent, tx.now]).map(drop)
+}
+
+pub(crate) fn forget(tx: &mut Transaction<'_>, identity: &str, dead: &AgentId) -> Result<()> {
+    tx.ring(Topic::Room);
+    tx.execute("delete from permits where identity = $1 and agent = $2 and orphaned = 1", params![identity, *dead])
+        .map(drop)
+}

@@ -1,0 +1,85 @@
+//! Settles the work of an agent that is gone: a job's targets are repeated where their mode allows, and fail elsewhere.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use sqlfleet_core::AgentId;
+use sqlfleet_core::attempt::Attempt;
+use sqlfleet_core::effect::Effect;
+use sqlfleet_core::failure::{Cause, Failure};
+use sqlfleet_core::step::Step;
+
+use crate::outcomes::{self, Claim, ClaimKey, Outcome};
+use crate::sql::{Transaction, params};
+use crate::{Result, StepKey, Store, Topic, agents, closing, look, permits, steps};
+
+impl Store {
+    /// Settles the work of every dead agent.
+    pub fn rescue(&self) -> Result<()> {
+        if self.read(agents::dead)?.is_empty() { Ok(()) } else { self.write(rescue) }
+    }
+}
+
+pub(crate) fn rescue(tx: &mut Transaction<'_>) -> Result<()> {
+    for agent in agents::dead(tx)? {
+        tracing::warn!(agent = agent.as_str(), "settling the work of a dead agent");
+        permits::orphan(tx, &agent)?;
+        settle(tx, &agent)?;
+    }
+    Ok(())
+}
+
+pub(crate) fn settle(tx: &mut Transaction<'_>, agent: &AgentId) -> Result<()> {
+    let sql = "select step_key from open_steps where owner = $1";
+    let owned: Vec<StepKey> = tx.all(sql, params![*agent], |row| row.get())?;
+    let sql = "select step_key from open_steps where owner is null";
+    let shared: Vec<StepKey> = tx.all(sql, params![], |row| row.get())?;
+    for &step in owned.iter().chain(&shared) {
+        lose_claims(tx, step, agent)?;
+    }
+    for step in owned {
+        closing::give_up(tx, step, "the execution's process ended")?;
+        closing::advance(tx, step)?;
+    }
+    tx.execute("update open_steps set lister = null where lister = $1", params![*agent])?;
+    for step in shared {
+        // It may have been the only agent that knew of a target in back-off.
+        look::mark_changed(tx, step)?;
+        closing::advance(tx, step)?;
+    }
+    tx.execute("delete from agents where id = $1", params![*agent])?;
+    tx.dialect.unmark(agent);
+    tx.ring(Topic::Room);
+    Ok(())
+}
+
+fn lose_claims(tx: &mut Transaction<'_>, step: StepKey, agent: &AgentId) -> Result<()> {
+    let sql = "select claim_time, publishing, server_key, due_time, ordinal,
+                      database_name, attempts, retries, spent, start_time, effect, predecessor
+               from queue where step_key = $1 and agent = $2";
+    let claims: Vec<(Timestamp, bool, Claim)> = tx.all(sql, params![step, *agent], |row| {
+        let (claim_time, publishing) = (row.get()?, row.get()?);
+        let key = ClaimKey { step, server: row.get()?, due_time: row.get()?, ordinal: row.get()? };
+        Ok((claim_time, publishing, Claim::read(key, row)?))
+    })?;
+    if claims.is_empty() {
+        return Ok(());
+    }
+    let (definition, now) = (steps::definition(tx, step)?, tx.now);
+    let lose = |(claim_time, publishing, mut claim): (Timestamp, bool, Claim)| {
+        let attempt = Attempt { start_time: Some(claim_time), end_time: Some(now), ..lost(&definition, publishing) };
+        claim.progress.predecessor = Some(agent.clone());
+        Outcome { next: claim.progress.conclude(&definition, attempt, Duration::ZERO, 0.0), claim }
+    };
+    outcomes::record(tx, agent, &Vec::from_iter(claims.into_iter().map(lose))).map(drop)
+}
+
+fn lost(step: &Step, was_publishing: bool) -> Attempt {
+    let (effect, message) = match was_publishing {
+        true => (Effect::Applied, "applied, rows lost: the process ended before it knew that the rows were published"),
+        false => {
+            (step.mode.effect_when_lost(), "the process that ran this target ended before it recorded the outcome")
+        }
+    };
+    Attempt { effect, error: Some(Failure::new(Cause::AgentLost, message)), ..Attempt::default() }
+}

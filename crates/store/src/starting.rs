@@ -1,0 +1,100 @@
+//! Makes executions, and opens their steps one by one.
+
+use jiff::Timestamp;
+use sqlfleet_core::definitions::{StoredScript, folded};
+use sqlfleet_core::lifecycle::Lifecycle;
+use sqlfleet_core::step::Step;
+use uuid::Uuid;
+
+use crate::sql::{Transaction, params};
+use crate::{Execution, ExecutionKey, JobKey, NewAgent, Planned, Result, StepKey, Store, StoreError, Topic};
+use crate::{history, planning};
+
+/// An ad hoc run: an execution with one step.
+pub struct NewExecution {
+    pub id: Uuid,
+    pub step_name: String,
+    pub step: Step,
+    pub script: StoredScript,
+}
+
+pub(crate) struct Start<'a> {
+    pub id: Uuid,
+    pub job: JobKey,
+    pub version: u32,
+    pub slot: Option<Timestamp>,
+    pub by: &'a str,
+}
+
+impl Store {
+    /// The agent takes its lease in the same transaction, so it never owns an execution without one.
+    pub fn start(&self, agent: &NewAgent, new: &NewExecution, plan: &Planned) -> Result<Execution> {
+        self.write_lightly(|tx| {
+            self.take_lease(tx, agent, None)?;
+            let key = tx.new_keys(1)?;
+            let (execution, step) = (ExecutionKey(key), StepKey(key));
+            tx.execute(
+                "insert into executions (execution_key, id, lifecycle, started_by, create_time) values ($1, $2, $3, $4, $5)",
+                params![execution, new.id, Lifecycle::Created, agent.started_by, tx.now],
+            )?;
+            tx.execute("insert into scripts (script_key, script) values ($1, $2)", params![key, new.script.text.as_str()])?;
+            let preview = new.step.source.file.clone().unwrap_or_else(|| new.script.preview());
+            tx.execute(
+                "insert into step_executions (step_key, execution_key, step_id, name, mode, lifecycle, preview, script_key, create_time)
+                 values ($1, $1, 1, $2, $3, $4, $5, $1, $6)",
+                params![step, new.step_name, new.step.mode, Lifecycle::Created, preview, tx.now],
+            )?;
+            tx.execute("insert into open_steps (step_key, execution_key, owner) values ($1, $1, $2)", params![step, agent.id])?;
+            planning::record(tx, step, &new.step, plan)?;
+            history::load(tx, execution)
+        })
+    }
+
+    /// Starts the job's current version, or an older one. It stays `Created` until an agent takes it up.
+    pub fn start_job(&self, name: &str, version: Option<u32>, started_by: &str) -> Result<Execution> {
+        let id = Uuid::new_v4();
+        self.write(|tx| {
+            let sql = "select job_key, version from jobs where folded_name = $1";
+            let found = tx.all(sql, params![folded(name)], |row| Ok((row.get()?, row.get()?)))?.pop();
+            let (job, newest) = found.ok_or_else(|| StoreError::NoSuchJob(name.to_owned()))?;
+            let version = version.unwrap_or(newest);
+            if !(1..=newest).contains(&version) {
+                return Err(StoreError::NoSuchVersion { version, newest });
+            }
+            let execution = start_job(tx, &Start { id, job, version, slot: None, by: started_by })?;
+            history::load(tx, execution)
+        })
+    }
+}
+
+pub(crate) fn start_job(tx: &mut Transaction<'_>, start: &Start<'_>) -> Result<ExecutionKey> {
+    let execution = ExecutionKey(tx.new_keys(1)?);
+    tx.execute(
+        "insert into executions (execution_key, id, job_key, job_version, slot, lifecycle, started_by, create_time)
+         values ($1, $2, $3, $4, $5, $6, $7, $8)",
+        params![execution, start.id, start.job, start.version, start.slot, Lifecycle::Created, start.by, tx.now],
+    )?;
+    open_step(tx, execution, 1).map(|()| execution)
+}
+
+/// The first of its job's steps that the execution has not come to.
+pub(crate) fn next_step_id(tx: &mut Transaction<'_>, execution: ExecutionKey) -> Result<Option<u32>> {
+    let sql = "select j.step_id from executions e join job_steps j on j.job_key = e.job_key and j.version = e.job_version
+               where e.execution_key = $1 and j.step_id = 1 + (select max(step_id) from step_executions where execution_key = $1)";
+    tx.first(sql, params![execution])
+}
+
+pub(crate) fn open_step(tx: &mut Transaction<'_>, execution: ExecutionKey, step_id: u32) -> Result<()> {
+    let step = tx.new_keys(1)?;
+    tx.execute(
+        "insert into step_executions (step_key, execution_key, step_id, name, mode, lifecycle, preview, script_key, create_time)
+         select $1, $2, $3, j.name, j.mode, $4, j.preview, j.script_key, $5
+         from executions e join job_steps j on j.job_key = e.job_key and j.version = e.job_version
+         where e.execution_key = $2 and j.step_id = $3",
+        params![step, execution, step_id, Lifecycle::Created, tx.now],
+    )?;
+    let sql = "insert into open_steps (step_key, execution_key, job_key, list_time)
+               select $1, $2, job_key, 0 from executions where execution_key = $2";
+    tx.ring(Topic::Work);
+    tx.execute(sql, params![step, execution]).map(drop)
+}

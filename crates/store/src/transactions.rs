@@ -1,0 +1,114 @@
+//! Runs an operation as one transaction, which takes effect once even if the job database goes away meanwhile.
+
+use std::sync::{Arc, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use jiff::SignedDuration;
+
+use crate::sql::{Access, Dialect, Transaction};
+use crate::{Result, Store, StoreError};
+
+const FIRST_WAIT: Duration = Duration::from_millis(20);
+const LONGEST_WAIT: Duration = Duration::from_millis(400);
+
+/// What one process wakes the others for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Topic {
+    /// There is something new to run or to stop, or a definition or a setting has changed.
+    Work = b'w',
+    /// Sessions at some server are free, or are needed.
+    Room = b'r',
+    /// An execution has ended.
+    Ended = b'e',
+}
+
+impl Topic {
+    pub(crate) const ALL: [Self; 3] = [Self::Work, Self::Room, Self::Ended];
+
+    pub(crate) fn named_in(letters: &[u8]) -> impl Iterator<Item = Self> {
+        Self::ALL.into_iter().filter(|topic| letters.contains(&(*topic as u8)))
+    }
+}
+
+pub type Listener = Arc<dyn Fn(Topic) + Send + Sync>;
+
+impl Store {
+    /// Calls `hear` after each transaction, of any process, that rings. A call can be lost, so look now and then anyway.
+    pub fn listen(&self, hear: impl Fn(Topic) + Send + Sync + 'static) -> Result<()> {
+        let hear: Listener = Arc::new(hear);
+        if self.listener.set(hear.clone()).is_ok() { self.dialect().listen(hear) } else { Ok(()) }
+    }
+
+    /// For how long an operation is tried again while the job database is unavailable. At first it is not.
+    pub fn set_patience(&self, patience: Duration) {
+        *self.patience.lock().unwrap_or_else(PoisonError::into_inner) = patience;
+    }
+
+    pub(crate) fn read<T>(&self, operation: impl FnMut(&mut Transaction<'_>) -> Result<T>) -> Result<T> {
+        self.transact(Access::Read, operation)
+    }
+
+    /// For a read that hands out rows as it goes, and so can't start again.
+    pub(crate) fn stream<T>(&self, operation: impl FnOnce(&mut Transaction<'_>) -> Result<T>) -> Result<T> {
+        let mut operation = Some(operation);
+        let broke_off = || Err(StoreError::Failed("the connection was lost in the middle of a read".to_owned()));
+        self.read(|tx| operation.take().map_or_else(broke_off, |operation| operation(tx)))
+    }
+
+    pub(crate) fn write<T>(&self, operation: impl FnMut(&mut Transaction<'_>) -> Result<T>) -> Result<T> {
+        self.transact(Access::Write, operation)
+    }
+
+    /// For what nobody is told of, and no script depends on, until a later `write` has made it durable too.
+    pub(crate) fn write_lightly<T>(&self, operation: impl FnMut(&mut Transaction<'_>) -> Result<T>) -> Result<T> {
+        self.transact(Access::LightWrite, operation)
+    }
+
+    fn dialect(&self) -> MutexGuard<'_, Box<dyn Dialect>> {
+        self.dialect.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn transact<T>(&self, access: Access, mut operation: impl FnMut(&mut Transaction<'_>) -> Result<T>) -> Result<T> {
+        let (mut dialect, mut result, mut wait) = (self.dialect(), None, FIRST_WAIT);
+        let mut first_failure: Option<Instant> = None;
+        dialect.next_operation();
+        while let Err(error) = try_once(dialect.as_mut(), access, &mut operation, &mut result) {
+            dialect.abandon(&error);
+            let patience = *self.patience.lock().unwrap_or_else(PoisonError::into_inner);
+            let waited = first_failure.map_or(Duration::ZERO, |since| since.elapsed());
+            if !matches!(error, StoreError::Unavailable(_)) || waited >= patience {
+                return Err(error);
+            }
+            first_failure.get_or_insert_with(|| {
+                tracing::warn!(%error, "waiting for the job database");
+                Instant::now()
+            });
+            std::thread::sleep(wait);
+            wait = LONGEST_WAIT.min(wait * 2);
+        }
+        drop(dialect);
+        if let Some(since) = first_failure {
+            tracing::info!(seconds = since.elapsed().as_secs_f32(), "the job database is back");
+        }
+        let (value, rung) = result.expect("a transaction that commits has a result");
+        self.listener.get().into_iter().for_each(|hear| rung.iter().for_each(|topic| hear(*topic)));
+        Ok(value)
+    }
+}
+
+/// `result` is set before the commit, so on entry it is that of a try whose commit may have gone through.
+fn try_once<T>(
+    dialect: &mut dyn Dialect,
+    access: Access,
+    operation: &mut impl FnMut(&mut Transaction<'_>) -> Result<T>,
+    result: &mut Option<(T, Vec<Topic>)>,
+) -> Result<()> {
+    let now = dialect.begin(access)? + SignedDuration::from_micros(sqlfleet_hooks::clock_offset());
+    if result.is_none() || access == Access::Read || !dialect.last_commit_went_through()? {
+        *result = None;
+        let mut tx = Transaction { dialect, now, rung: Vec::new() };
+        *result = Some((operation(&mut tx)?, tx.rung));
+    }
+    dialect.commit(access, result.as_ref().map_or(&[], |(_, rung)| rung))
+}
