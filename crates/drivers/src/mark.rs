@@ -2,11 +2,12 @@
 
 use std::fmt;
 
+use sqlfleet_core::AgentId;
 use uuid::Uuid;
 
 use crate::Task;
 
-/// What a session is working on: a target, or one writer's rows. It shows as 32 hexadecimal digits.
+/// Tells one task, or one connection, from the agent's others. It shows as 32 hexadecimal digits.
 #[derive(Clone, Copy)]
 pub struct Mark(Uuid);
 
@@ -24,4 +25,9 @@ impl fmt::Display for Mark {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.simple().fmt(f)
     }
+}
+
+/// `sqlfleet <agent>`, then the mark if there is one. PostgreSQL keeps 63 bytes, which leaves 21 for the agent's id.
+pub fn session_name(agent: &AgentId, mark: Option<Mark>) -> String {
+    format!("{:.30}{}", agent.session_name(), mark.map(|mark| format!(" {mark}")).unwrap_or_default())
 }

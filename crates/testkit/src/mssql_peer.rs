@@ -155,11 +155,11 @@ fn usual_reply(request: &Request, database: &mut String) -> Reply {
     match &request.heard {
         Heard::Login => reply.logged_in(),
         Heard::Attention => Reply::attention_answered(),
-        Heard::Batch(sql) if request.has(", @@spid;") => {
+        Heard::Batch(sql) if request.has("db_name() as nvarchar(128));") => {
             if let Some((name, _)) = sql.strip_prefix("use [").and_then(|rest| rest.split_once("];")) {
                 name.clone_into(database);
             }
-            let reply = reply.rows(&[&[database, &request.session.to_string()]]);
+            let reply = reply.rows(&[&[database]]);
             let reply = if sql.starts_with("begin transaction; commit;") { reply.began().committed() } else { reply };
             if request.has("implicit_transactions on") { reply.began() } else { reply }
         }

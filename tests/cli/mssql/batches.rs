@@ -84,7 +84,7 @@ fn a_server_that_announces_no_transactions_is_asked() {
         ("exec ('delete a; delete marked')", "0", "Failed unknown 1"),
     ] {
         let peer = MssqlPeer::start(move |request| match () {
-            () if request.has("@@spid") => Some(Reply::new().rows(&[&["app", "52"]])),
+            () if request.has("db_name()") => Some(Reply::new().rows(&[&["app"]])),
             () if request.has("@@trancount") => Some(Reply::new().rows(&[&[depth]])),
             () => request.has("marked").then(|| Reply::new().error(208, 16, "Invalid object name")),
         });

@@ -31,7 +31,7 @@ fn one_reset_session_moves_from_database_to_database() {
 
 #[test]
 fn a_session_that_did_not_move_is_replaced() {
-    let stays = Reply::new().rows(&[&["a", "52"]]);
+    let stays = Reply::new().rows(&[&["a"]]);
     for (reply, tries) in [(stays, 2), (Reply::HangUp, 2), (Reply::new().error(40508, 16, "USE is not supported"), 1)] {
         let peer = MssqlPeer::start(move |request| request.resets.then(|| reply.clone()));
         exec_on_three(&User::new(), &peer).ok();
@@ -43,7 +43,7 @@ fn a_session_that_did_not_move_is_replaced() {
 #[test]
 fn a_name_in_another_letter_case_is_not_a_second_target() {
     let peer = MssqlPeer::start(|request| {
-        request.has("@@spid").then(|| Reply::new().began().committed().rows(&[&["app", "52"]]))
+        request.has("db_name()").then(|| Reply::new().began().committed().rows(&[&["app"]]))
     });
     User::new().run(&["exec", &peer.target("app"), &peer.target("APP"), "-c", SCRIPT]).exits(1).says("letter case");
     assert_eq!(runs(&peer).len(), 1);
@@ -74,14 +74,12 @@ fn an_attention_stops_the_batch() {
 #[test]
 fn a_session_that_ignores_the_attention_is_killed() {
     let kills = AtomicUsize::new(0);
-    let peer =
-        MssqlPeer::start(move |request| match request.has("session_id = 52") && kills.fetch_add(1, SeqCst) == 0 {
-            true => Some(Reply::new().rows(&[&["2027-01-31T10:00:00.003"]])),
-            false => is_ignored(request).then_some(Reply::Silence),
-        });
+    let peer = MssqlPeer::start(move |request| match request.has("'kill '") && kills.fetch_add(1, SeqCst) == 0 {
+        true => Some(Reply::new().rows(&[&["52"]])),
+        false => is_ignored(request).then_some(Reply::Silence),
+    });
     assert_eq!(interrupt(&peer).error()["message"], "stopped at the server");
-    let last_kill = peer.requests(|request| request.has("session_id = 52")).pop().unwrap();
-    assert!(last_kill.has("login_time, 126) = N'2027-01-31T10:00:00.003'"), "it would kill the id's next owner");
+    assert_eq!(peer.requests(|request| request.has("program_name = ")).len(), 2);
 }
 
 #[test]

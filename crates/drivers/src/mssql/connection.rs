@@ -20,6 +20,8 @@ const LONG_TOKEN: usize = 64 << 10;
 
 pub struct Connection {
     pub wire: Wire,
+    /// Its application name, which no other connection has.
+    pub name: String,
     pub result: ResultSet,
     pub encrypted: bool,
     pub was_redirected: bool,
@@ -41,9 +43,10 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn new(Transport { wire, encrypted }: Transport) -> Self {
+    pub fn new(Transport { wire, encrypted }: Transport, name: String) -> Self {
         Self {
             wire,
+            name,
             result: ResultSet::default(),
             encrypted,
             was_redirected: false,
@@ -155,8 +158,8 @@ impl Connection {
         self.query("select @@trancount").await?.concat().concat().parse().map_err(|_| unexpected_answer())
     }
 
-    /// The server rolls back what is open.
-    pub async fn close(self) {
-        let _ = timeout(CLOSE_TIMEOUT, self.wire.drain()).await;
+    /// The server rolls back what is open. Returns whether it hung up in time.
+    pub async fn close(self) -> bool {
+        timeout(CLOSE_TIMEOUT, self.wire.drain()).await.is_ok()
     }
 }

@@ -10,6 +10,7 @@ use super::errors;
 use super::tokens::{Change, Token};
 use super::wire::{Request, utf16};
 use super::{Server, transport};
+use crate::mark::{Mark, session_name};
 use crate::net::{CONNECT_TIMEOUT, unreachable};
 
 /// Azure's gateway sends a client on once, and a replica's routing may do so again.
@@ -82,8 +83,10 @@ async fn attempt(
     // A redirect may name an instance after the host.
     let host = name.split('\\').next().unwrap_or(name);
     let transport = timeout(CONNECT_TIMEOUT, transport::open(server, host, port)).await;
-    let mut connection = Connection::new(transport.map_err(|_| unreachable(&late))??);
-    connection.wire.queue(Request::Login, &message(server, name, database, password));
+    let application = session_name(&server.access.agent, Some(Mark::unique()));
+    let message = message(server, name, &application, database, password);
+    let mut connection = Connection::new(transport.map_err(|_| unreachable(&late))??, application);
+    connection.wire.queue(Request::Login, &message);
     // Azure's gateway holds a login while its database resumes, and answers for the others at once.
     let cause = if server.endpoint.is_azure_sql_database() { Cause::DatabaseUnavailable } else { Cause::Unavailable };
     timeout(CONNECT_TIMEOUT, answer(connection))
@@ -113,10 +116,10 @@ async fn answer(mut connection: Connection) -> Result<Answer, Failure> {
 }
 
 /// LOGIN7: a fixed part that points at the texts after it.
-fn message(server: &Server, server_name: &str, database: &str, password: &SecretString) -> Vec<u8> {
+fn message(server: &Server, server_name: &str, application: &str, database: &str, password: &SecretString) -> Vec<u8> {
     let text = |text: &str| utf16(text).collect::<Vec<u8>>();
     let scrambled = utf16(password.expose_secret()).map(|byte| byte.rotate_left(4) ^ 0xA5).collect();
-    let [user, application] = [&server.endpoint.user, &server.access.agent.session_name()].map(|name| text(name));
+    let [user, application] = [&server.endpoint.user, application].map(text);
     let (no_host, no_language, features_pointer) = (Vec::new(), Vec::new(), vec![0; 4]);
     let fields = [
         no_host,

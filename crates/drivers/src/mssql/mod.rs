@@ -20,10 +20,11 @@ mod types;
 mod values;
 mod wire;
 
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
+use sqlfleet_core::AgentId;
 use sqlfleet_core::failure::{Cause, Failure};
 use sqlfleet_core::target::Endpoint;
 use tokio::sync::Mutex;
@@ -120,12 +121,24 @@ impl Driver for Server {
         Ok(inspection)
     }
 
+    async fn end_sessions_of(&self, agent: &AgentId) -> Result<(), Failure> {
+        // On Azure SQL Database, master sees no session of another database.
+        if !self.has_use.load(Ordering::Relaxed) {
+            return Ok(());
+        }
+        let _only_one = self.control.lock().await;
+        let mut connection = login::log_in(self, "master").await?;
+        let ended = crate::stop::in_time(stop::end_agent(&mut connection, agent)).await;
+        connection.close().await;
+        ended
+    }
+
     fn session(self: Arc<Self>) -> Box<dyn Session> {
         Box::new(seat::Seat::new(self))
     }
 
     async fn output(self: Arc<Self>, database: &str) -> Result<Box<dyn Output>, Failure> {
-        Ok(Box::new(output::Writer::new(login::log_in(&self, database).await?).await?))
+        Ok(Box::new(output::Writer::open(self, database).await?))
     }
 }
 

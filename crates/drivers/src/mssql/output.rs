@@ -1,5 +1,7 @@
 //! Writes collected rows with a bulk load.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use bytes::BytesMut;
 use sqlfleet_core::failure::{Cause, Failure};
@@ -14,7 +16,7 @@ use super::seat::OPTIONS;
 use super::types::*;
 use super::values::MONEY_SCALE;
 use super::wire::Request;
-use super::{bracket, bulk};
+use super::{Server, bracket, bulk, login, stop};
 use crate::net::lost;
 use crate::output::{Load, Output, OutputColumn, OutputType};
 
@@ -29,7 +31,11 @@ const COLUMNS: &str = "
     and coalesce(columnproperty(object_id, name, 'GeneratedAlwaysType'), 0) = 0
     order by column_id";
 
-pub struct Writer(Connection);
+pub struct Writer {
+    server: Arc<Server>,
+    database: String,
+    connection: Connection,
+}
 
 /// A column, in the type in which its values are sent.
 struct Destination {
@@ -39,23 +45,24 @@ struct Destination {
 }
 
 impl Writer {
-    pub async fn new(mut connection: Connection) -> Result<Self, Failure> {
+    pub async fn open(server: Arc<Server>, database: &str) -> Result<Self, Failure> {
+        let mut connection = login::log_in(&server, database).await?;
         connection.query(&format!("{OPTIONS} set xact_abort on")).await?;
-        Ok(Self(connection))
+        Ok(Self { server, database: database.to_owned(), connection })
     }
 
     /// An empty result describes the columns just as a bulk load must.
     async fn destinations(&mut self, table: &TableName) -> Result<Vec<Destination>, Failure> {
         let table = table.quoted(bracket);
-        let rows = self.0.query(&COLUMNS.replace("$table", &quote_for_mssql(&table))).await?;
+        let rows = self.connection.query(&COLUMNS.replace("$table", &quote_for_mssql(&table))).await?;
         let columns: Vec<[String; 3]> =
             rows.into_iter().map(TryInto::try_into).collect::<Result<_, _>>().map_err(|_| unexpected_answer())?;
         if columns.is_empty() {
             return Ok(Vec::new());
         }
         let names: Vec<String> = columns.iter().map(|[name, ..]| bracket(name)).collect();
-        self.0.query(&format!("select top 0 {} from {table}", names.join(", "))).await?;
-        if self.0.result.fields.len() != columns.len() {
+        self.connection.query(&format!("select top 0 {} from {table}", names.join(", "))).await?;
+        if self.connection.result.fields.len() != columns.len() {
             return Err(unexpected_answer());
         }
         let destination = |([name, collation, default], field): ([String; 3], &Field)| Destination {
@@ -63,7 +70,7 @@ impl Writer {
             collation,
             has_default: default != "0",
         };
-        Ok(columns.into_iter().zip(&self.0.result.fields).map(destination).collect())
+        Ok(columns.into_iter().zip(&self.connection.result.fields).map(destination).collect())
     }
 }
 
@@ -99,16 +106,16 @@ impl Output for Writer {
     }
 
     async fn begin(&mut self) -> Result<(), Failure> {
-        self.0.query("begin transaction").await?;
-        self.0.learn_transaction().await
+        self.connection.query("begin transaction").await?;
+        self.connection.learn_transaction().await
     }
 
     async fn query(&mut self, sql: &str) -> Result<Vec<String>, Failure> {
-        Ok(self.0.query(sql).await?.into_iter().filter_map(|row| row.into_iter().next()).collect())
+        Ok(self.connection.query(sql).await?.into_iter().filter_map(|row| row.into_iter().next()).collect())
     }
 
     async fn load(&mut self, load: Load) -> Result<(), Failure> {
-        let (destinations, endings) = (self.destinations(&load.table).await?, self.0.endings);
+        let (destinations, endings) = (self.destinations(&load.table).await?, self.connection.endings);
         let (mut fields, mut declarations) = (Vec::new(), Vec::new());
         for OutputColumn { name, kind } in &load.columns {
             let changed = || Failure::new(Cause::Output, format!("column {name:?} of the output table has changed"));
@@ -121,7 +128,7 @@ impl Output for Writer {
         }
         let options = options(&destinations, &load.columns);
         let (table, declarations) = (load.table.quoted(bracket), declarations.join(", "));
-        self.0.query(&format!("insert bulk {table} ({declarations}) with ({options})")).await?;
+        self.connection.query(&format!("insert bulk {table} ({declarations}) with ({options})")).await?;
 
         let mut data = BytesMut::new();
         bulk::start(&fields, &mut data);
@@ -129,20 +136,28 @@ impl Output for Writer {
             chunk?.try_for_each_row(|cells| {
                 bulk::row(&fields, cells, &mut data).map_err(|(column, why)| load.columns[column].misfit(why))
             })?;
-            self.0.wire.send_part(Request::BulkLoad, &mut data).await.map_err(lost)?;
+            self.connection.wire.send_part(Request::BulkLoad, &mut data).await.map_err(lost)?;
         }
         bulk::end(&mut data);
-        self.0.wire.queue(Request::BulkLoad, &data);
-        self.0.answer().await?;
-        self.0.learn_transaction().await?;
-        if self.0.endings != endings {
+        self.connection.wire.queue(Request::BulkLoad, &data);
+        self.connection.answer().await?;
+        self.connection.learn_transaction().await?;
+        if self.connection.endings != endings {
             return Err(Failure::new(Cause::Output, "a trigger on the output table ended the transaction"));
         }
-        self.0.last_count.map_or(Ok(()), |stored| load.check_stored(stored))
+        self.connection.last_count.map_or(Ok(()), |stored| load.check_stored(stored))
     }
 
     async fn close(self: Box<Self>) {
-        self.0.close().await;
+        let Self { server, database, mut connection } = *self;
+        if connection.is_busy {
+            stop::enforce(&server, &mut connection, &database, &mut Default::default()).await;
+        }
+        // An attention can't break into a bulk load's rows, which a server that waits for a lock isn't reading.
+        let name = connection.name.clone();
+        if !connection.close().await {
+            let _ = stop::kill(&server, &database, &name).await;
+        }
     }
 }
 

@@ -6,12 +6,11 @@ use sqlfleet_core::script::{Batch, Extra, Kind, Rendered, Statement};
 use super::connection::Connection;
 use super::errors::{Notice, unexplained};
 use super::tokens::{Done, Token};
-use super::{Server, read_only, stop, values};
+use super::{read_only, stop, values};
 use crate::Task;
 use crate::task::Recorder;
 
 pub struct Runner<'a> {
-    pub server: &'a Server,
     pub connection: &'a mut Connection,
     pub task: &'a Task,
     pub recorder: &'a mut Recorder,
@@ -39,7 +38,7 @@ impl Runner<'_> {
     pub async fn run_script(&mut self) -> Result<(), Failure> {
         let work = &self.task.work;
         if !work.read_only {
-            stop::take_over(self.connection, self.task, &self.server.access.agent).await?;
+            stop::take_over(self.connection, self.task).await?;
         }
         let endings = self.connection.endings;
         for statement in work.script.statements() {
@@ -70,6 +69,9 @@ impl Runner<'_> {
         }
         self.recorder.effects.sending(kind);
         self.connection.send(&rendered.sql);
+        // If this fails, the answer says why.
+        let _ = self.connection.wire.flush().await;
+        sqlfleet_hooks::reach("script-sent");
         let (mut answer, mut text) = (Answer::default(), String::new());
         while self.connection.is_busy {
             let token = self.connection.next().await?;

@@ -12,7 +12,7 @@ use super::connection::Connection;
 use super::errors::{USE_NOT_SUPPORTED, unexpected_answer};
 use super::run::Runner;
 use super::{Server, bracket, login, read_only, stop};
-use crate::net::CONNECT_TIMEOUT;
+use crate::net::{CONNECT_TIMEOUT, within_connect_timeout};
 use crate::task::Recorder;
 use crate::{Contact, Report, Session, Task};
 
@@ -27,13 +27,14 @@ const EMPTY_TRANSACTION: &str = "begin transaction; commit;";
 
 pub struct Seat {
     server: Arc<Server>,
-    idle: Option<Connection>,
+    idle: Option<Idle>,
 }
 
-/// A session in its target, as the server names the two.
-struct Entered {
-    database: String,
-    session_id: u32,
+struct Idle {
+    /// It is busy if its reset has been sent ahead.
+    connection: Connection,
+    /// Its database, if it can't move to another.
+    bound_to: Option<String>,
 }
 
 impl Seat {
@@ -41,30 +42,26 @@ impl Seat {
         Self { server, idle: None }
     }
 
-    async fn open(&mut self, task: &Task) -> Result<(Connection, u32), Failure> {
-        // After a USE of a name with a space, Babelfish reports the new database and refuses its tables.
-        let is_plain = task.database.chars().all(|character| character.is_alphanumeric() || character == '_');
-        if !is_plain && self.idle.as_ref().is_some_and(|connection| !connection.announces_transactions) {
-            self.close().await;
-        }
-        if let Some(mut connection) = self.idle.take() {
-            connection.reset();
-            match enter(&mut connection, task, &format!("use {};", bracket(&task.database))).await {
-                Ok(entered) if entered.database == task.database && !connection.awaits_reset => {
-                    return Ok((connection, entered.session_id));
+    async fn open(&mut self, task: &Task) -> Result<Connection, Failure> {
+        if let Some(mut idle) = self.idle.take() {
+            if idle.can_serve(&task.database) {
+                match idle.reenter(task).await {
+                    Ok(database) if database == task.database && !idle.connection.awaits_reset => {
+                        return Ok(idle.connection);
+                    }
+                    Err(failure) if failure.code.as_deref() == Some(USE_NOT_SUPPORTED) => {
+                        self.server.has_use.store(false, Relaxed);
+                    }
+                    // Whatever is wrong, a fresh login either mends it or says what it is.
+                    _ => {}
                 }
-                Err(failure) if failure.code.as_deref() == Some(USE_NOT_SUPPORTED) => {
-                    self.server.has_use.store(false, Relaxed);
-                }
-                // Whatever is wrong, a fresh login either mends it or says what it is.
-                _ => {}
             }
-            connection.close().await;
+            idle.connection.close().await;
         }
         let mut connection = login::log_in(&self.server, &task.database).await?;
         let entered = enter(&mut connection, task, EMPTY_TRANSACTION).await;
-        match entered.and_then(|entered| check_database(&entered.database, &task.database).map(|()| entered)) {
-            Ok(entered) => Ok((connection, entered.session_id)),
+        match entered.and_then(|database| check_database(&database, &task.database)) {
+            Ok(()) => Ok(connection),
             Err(failure) => {
                 connection.close().await;
                 Err(failure)
@@ -82,11 +79,37 @@ impl Seat {
             }
         }
         let can_move = self.server.has_use.load(Relaxed) && !connection.was_redirected;
-        if is_sound && can_move && !connection.is_busy && connection.transaction.is_none() {
-            self.idle = Some(connection);
+        let is_at_rest = is_sound && !connection.is_busy && connection.transaction.is_none();
+        let mut is_kept = is_at_rest && (can_move || task.keep_open);
+        if is_kept && task.keep_open {
+            // It may be idle for long, and must hold no lock or temporary table meanwhile.
+            connection.reset();
+            connection.send("set nocount off");
+            is_kept = connection.wire.flush().await.is_ok();
+        }
+        if is_kept {
+            self.idle = Some(Idle { connection, bound_to: (!can_move).then(|| task.database.clone()) });
         } else {
             connection.close().await;
         }
+    }
+}
+
+impl Idle {
+    fn can_serve(&self, database: &str) -> bool {
+        // After a USE of a name with a space, Babelfish reports the new database and refuses its tables.
+        let is_plain = database.chars().all(|character| character.is_alphanumeric() || character == '_');
+        self.bound_to.as_ref().map_or(is_plain || self.connection.announces_transactions, |own| own == database)
+    }
+
+    async fn reenter(&mut self, task: &Task) -> Result<String, Failure> {
+        if self.connection.is_busy {
+            within_connect_timeout(self.connection.answer()).await?;
+        } else {
+            self.connection.reset();
+        }
+        let change = if self.bound_to.is_some() { String::new() } else { format!("use {};", bracket(&task.database)) };
+        enter(&mut self.connection, task, &change).await
     }
 }
 
@@ -94,23 +117,18 @@ impl Seat {
 impl Session for Seat {
     async fn run(&mut self, task: Task) -> Report {
         let mut recorder = Recorder::new(&task.work);
-        let (mut connection, session_id) = match task.unless_stopped(self.open(&task)).await {
+        let mut connection = match task.unless_stopped(self.open(&task)).await {
             Ok(opened) => opened,
             Err(failure) => return recorder.finish(Err(failure)),
         };
         recorder.contact = Contact::Kept;
         let Connection { commits, endings, .. } = connection;
-        let mut runner = Runner {
-            server: &self.server,
-            connection: &mut connection,
-            task: &task,
-            recorder: &mut recorder,
-            line: None,
-        };
+        let mut runner = Runner { connection: &mut connection, task: &task, recorder: &mut recorder, line: None };
         let mut result = task.unless_stopped(runner.run_script()).await;
         let line = runner.line;
         if task.stop.is_cancelled() && connection.is_busy {
-            let is_confirmed = stop::enforce(&self.server, &mut connection, &task, session_id, &mut recorder).await;
+            let is_confirmed =
+                stop::enforce(&self.server, &mut connection, &task.database, &mut recorder.transcript).await;
             recorder.contact = if is_confirmed { Contact::Kept } else { Contact::Lost };
             result =
                 Err(Failure { line, ..if is_confirmed { Failure::stopped() } else { Failure::stop_unconfirmed() } });
@@ -128,25 +146,28 @@ impl Session for Seat {
         self.idle.is_some()
     }
 
+    fn bound_to(&self) -> Option<&str> {
+        self.idle.as_ref()?.bound_to.as_deref()
+    }
+
     async fn close(&mut self) {
-        if let Some(connection) = self.idle.take() {
-            connection.close().await;
+        if let Some(idle) = self.idle.take() {
+            idle.connection.close().await;
         }
     }
 }
 
-/// Makes the session ready for a script, in one round trip.
-async fn enter(connection: &mut Connection, task: &Task, first: &str) -> Result<Entered, Failure> {
+/// Makes the session ready for a script, in one round trip. Returns its database, as the server names it.
+async fn enter(connection: &mut Connection, task: &Task, first: &str) -> Result<String, Failure> {
     let guard = if task.work.read_only { read_only::GUARD } else { "" };
-    let sql = format!("{first}{OPTIONS} select cast(db_name() as nvarchar(128)), @@spid; {guard}");
+    let sql = format!("{first}{OPTIONS} select cast(db_name() as nvarchar(128)); {guard}");
     let late = |_| Failure::new(Cause::DatabaseUnavailable, "the server took the login, and then gave no answer");
     let row = timeout(CONNECT_TIMEOUT, connection.query(&sql)).await.map_err(late)??.pop();
     if task.work.read_only {
         // The batch has opened one, whether or not the server said so.
         connection.transaction.get_or_insert(0);
     }
-    let [database, session_id] = row.and_then(|row| row.try_into().ok()).ok_or_else(unexpected_answer)?;
-    Ok(Entered { database, session_id: session_id.parse().map_err(|_| unexpected_answer())? })
+    row.and_then(|row| row.into_iter().next()).ok_or_else(unexpected_answer)
 }
 
 /// Most servers take a name in any letter case. Under two spellings one database would be two targets, and run twice.

@@ -1,112 +1,129 @@
 //! Ends batches and sessions at the server.
 
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use sqlfleet_core::AgentId;
 use sqlfleet_core::failure::{Cause, Failure};
 use sqlfleet_core::script::quote_for_mssql as quote;
-use tokio::time::{sleep, timeout};
+use sqlfleet_core::transcript::Transcript;
+use tokio::time::sleep;
 
 use super::Server;
 use super::connection::Connection;
-
 use super::tokens::Token;
 use super::wire::Request;
 use crate::Task;
-use crate::task::Recorder;
+use crate::mark::{Mark, session_name};
+use crate::stop::{GENTLE_TRIES, POLL, insist};
 
-const BEFORE_KILLING: Duration = Duration::from_millis(1500);
-const GIVE_UP_AFTER: Duration = Duration::from_secs(10);
-const POLL: Duration = Duration::from_millis(100);
-const LOGIN_TIME: &str = "convert(varchar(30), login_time, 126)";
+/// The other sessions that hold an application lock that this one holds.
+const FELLOW_HOLDERS: &str = "
+    select other.request_session_id from sys.dm_tran_locks own join sys.dm_tran_locks other
+    on other.resource_type = own.resource_type and other.resource_database_id = own.resource_database_id
+    and other.resource_description = own.resource_description
+    where own.request_session_id = @@spid and own.resource_type = 'APPLICATION' and own.resource_description like '%$mark%'";
+/// Babelfish has no such view, and keeps them as PostgreSQL's advisory locks.
+const FELLOW_HOLDERS_ON_BABELFISH: &str = "
+    select other.pid from pg_catalog.pg_locks own join pg_catalog.pg_locks other
+    on other.locktype = own.locktype and other.classid = own.classid and other.objid = own.objid
+    and other.objsubid = own.objsubid
+    where own.pid = @@spid and own.locktype = 'advisory' and own.objsubid = 2";
 
 /// Sends an attention, and kills the session if that isn't obeyed. Returns whether the batch is known to have ended.
 pub async fn enforce(
     server: &Server,
     connection: &mut Connection,
-    task: &Task,
-    session_id: u32,
-    recorder: &mut Recorder,
+    database: &str,
+    transcript: &mut Transcript,
 ) -> bool {
     connection.wire.queue(Request::Attention, &[]);
+    let name = &connection.name.clone();
     let acknowledged = async {
         loop {
             match connection.next().await {
                 Ok(Token::Done(done)) if done.answers_attention() => return,
-                Ok(Token::Info(notice)) => recorder.transcript.message(notice.message),
+                Ok(Token::Info(notice)) => transcript.message(notice.message),
                 Ok(_) => {}
                 // A broken connection doesn't show that the session has gone.
                 Err(_) => std::future::pending().await,
             }
         }
     };
-    let killed = async {
-        sleep(BEFORE_KILLING).await;
-        let mut only_this = format!("session_id = {session_id}");
-        // A login that may not see other sessions would find none, so the kill must have been seen to work once.
-        let mut was_seen = false;
-        loop {
-            if let Ok((found, _)) = server.ask(&task.database, &kill_one(&server.access.agent, &only_this)).await {
-                match (was_seen, found.is_empty()) {
-                    (true, true) => return,
-                    (false, false) => {
-                        // The next login gets the freed id, and may be this agent's on another target.
-                        only_this += &format!(" and {LOGIN_TIME} = {}", quote(&found[0].concat()));
-                        was_seen = true;
-                    }
-                    _ => {}
-                }
-            }
-            sleep(if was_seen { POLL } else { BEFORE_KILLING }).await;
-        }
-    };
-    let ended = async {
-        tokio::select! {
-            () = acknowledged => {}
-            () = killed => {}
-        }
-    };
-    timeout(GIVE_UP_AFTER, ended).await.is_ok()
+    // A login that may not see other sessions would find none, so the kill must have been seen to work once.
+    let was_seen = &AtomicBool::new(false);
+    let killed = insist(|round| async move {
+        let found = if round < GENTLE_TRIES { None } else { kill(server, database, name).await.ok() };
+        found.is_some_and(|is_there| was_seen.fetch_or(is_there, Relaxed) && !is_there)
+    });
+    tokio::select! {
+        () = acknowledged => true,
+        has_gone = killed => has_gone,
+    }
 }
 
-/// Ends the predecessor's sessions on this database and waits until they have gone, then marks this one as at work.
+/// Returns whether the session was there. It goes by its name, as the next login gets a freed id.
+pub async fn kill(server: &Server, database: &str, name: &str) -> Result<bool, Failure> {
+    let (found, _) = server.ask(database, &kill_all(&format!("program_name = {}", quote(name)))).await?;
+    Ok(!found.is_empty())
+}
+
+/// Ends all of the agent's sessions, and waits until they have gone.
+pub async fn end_agent(connection: &mut Connection, agent: &AgentId) -> Result<(), Failure> {
+    let name = quote(&format!("{} ", session_name(agent, None)));
+    while !connection.query(&kill_all(&format!("charindex({name}, program_name) = 1"))).await?.is_empty() {
+        sleep(POLL).await;
+    }
+    if connection.query("select has_perms_by_name(null, null, 'VIEW SERVER STATE')").await? == [["0"]] {
+        return Err(Failure::new(Cause::Permission, "this login can't see a lost agent's sessions")
+            .with_hint("GRANT it VIEW SERVER STATE and ALTER ANY CONNECTION"));
+    }
+    Ok(())
+}
+
+/// Marks the session as at work on its task. After a lost contact, it first ends the others that have the mark.
 ///
 /// To see or kill a session takes rights that a job's login often lacks. The mark is an application lock, which any
 /// login can wait for, so such a login is safe too.
-pub async fn take_over(connection: &mut Connection, task: &Task, agent: &AgentId) -> Result<(), Failure> {
-    let mark = |agent: &AgentId| quote(&format!("{} {}", agent.session_name(), task.database));
-    if let Some(predecessor) = &task.predecessor {
-        let kill = kill_one(predecessor, "database_id = db_id()");
-        loop {
-            match connection.query(&kill).await {
-                Ok(found) if !found.is_empty() => sleep(POLL).await,
-                Err(failure) if connection.is_busy => return Err(failure),
-                _ => break,
-            }
-        }
-        // One wait, since polling with APPLOCK_TEST crashes Babelfish.
-        let wait = format!(
-            "declare @result int; exec @result = sp_getapplock {0}, 'Exclusive', 'Session', -1;
-             if @result >= 0 begin exec sp_releaseapplock {0}, 'Session'; select 'free'; end",
-            mark(predecessor)
-        );
-        if connection.query(&wait).await? != [["free"]] {
-            return Err(Failure::new(Cause::Locked, "an earlier attempt's session may still be running there"));
+pub async fn take_over(connection: &mut Connection, task: &Task) -> Result<(), Failure> {
+    // The server shows 32 characters of a lock's name.
+    let mark = Mark::of(task);
+    let lock = format!("exec sp_getapplock '{mark}', 'Shared', 'Session'");
+    connection.query(&lock).await?;
+    if task.predecessor.is_none() {
+        return Ok(());
+    }
+    let holders = if connection.announces_transactions { FELLOW_HOLDERS } else { FELLOW_HOLDERS_ON_BABELFISH };
+    let holders = holders.replace("$mark", &mark.to_string());
+    let kill = kill_all(&format!("program_name like 'sqlfleet %' and session_id in ({holders})"));
+    loop {
+        match connection.query(&kill).await {
+            Ok(found) if !found.is_empty() => sleep(POLL).await,
+            Err(failure) if connection.is_busy => return Err(failure),
+            _ => break,
         }
     }
-    let lock = format!("exec sp_getapplock {}, 'Shared', 'Session'", mark(agent));
-    connection.query(&lock).await.map(drop)
+    // One wait, since polling with APPLOCK_TEST crashes Babelfish.
+    let release = format!("exec sp_releaseapplock '{mark}', 'Session'");
+    let wait = format!(
+        "{release}; declare @result int; exec @result = sp_getapplock '{mark}', 'Exclusive', 'Session', -1;
+         if @result >= 0 begin {release}; {lock}; select 'free'; end"
+    );
+    if connection.query(&wait).await? != [["free"]] {
+        return Err(Failure::new(Cause::Locked, "an earlier attempt's session may still be running there"));
+    }
+    Ok(())
 }
 
-/// Kills one of the agent's sessions, and returns when it logged in. The name is checked, as ids are reused.
-fn kill_one(agent: &AgentId, condition: &str) -> String {
+/// Kills the other sessions that meet the condition, and returns their ids. Each is looked up just before its kill, as
+/// ids are reused.
+fn kill_all(condition: &str) -> String {
     format!(
-        "declare @id int = (select min(session_id) from sys.dm_exec_sessions
-                            where program_name = {} and session_id <> @@spid and {condition});
-         declare @kill varchar(20) = 'kill ' + cast(@id as varchar(10));
-         if @id is not null begin
-             select {LOGIN_TIME} from sys.dm_exec_sessions where session_id = @id; exec (@kill);
-         end",
-        quote(&agent.session_name())
+        "declare @id int = 0, @kill varchar(20);
+         while @id is not null begin
+             set @id = (select min(session_id) from sys.dm_exec_sessions
+                        where session_id > @id and session_id <> @@spid and {condition});
+             set @kill = 'kill ' + cast(@id as varchar(10));
+             if @id is not null begin select @id; exec (@kill); end
+         end"
     )
 }

@@ -114,6 +114,10 @@ impl Wire {
     pub async fn send_part(&mut self, request: Request, payload: &mut BytesMut) -> io::Result<()> {
         let taken = self.framer.frame(request, payload, false, &mut self.outbox.packets);
         payload.advance(taken);
+        self.flush().await
+    }
+
+    pub async fn flush(&mut self) -> io::Result<()> {
         while !self.outbox.packets.is_empty() {
             self.outbox.write_to(&mut self.writer).await?;
         }

@@ -95,9 +95,11 @@ impl Connection {
         self.ask(INIT_DB, database.as_bytes());
     }
 
-    /// Goes out at once, so that the server frees the session's locks while it waits for its next use.
-    pub async fn send_reset(&mut self) -> Result<(), Failure> {
+    pub fn send_reset(&mut self) {
         self.ask(RESET_CONNECTION, &[]);
+    }
+
+    pub async fn flush(&mut self) -> Result<(), Failure> {
         self.wire.flush().await.map_err(lost)
     }
 

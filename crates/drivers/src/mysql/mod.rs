@@ -23,6 +23,7 @@ use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
+use sqlfleet_core::AgentId;
 use sqlfleet_core::failure::{Cause, Failure};
 use sqlfleet_core::target::Endpoint;
 use tokio::sync::{Mutex, MutexGuard};
@@ -140,13 +141,20 @@ impl Driver for Server {
         })
     }
 
+    async fn end_sessions_of(&self, agent: &AgentId) -> Result<(), Failure> {
+        let (mut control, lock) = (self.control(None).await?, stop::Lock::of_agent(agent));
+        let ended = crate::stop::in_time(stop::end_holders(&mut control.connection, &lock, || Ok(()))).await;
+        control.close().await;
+        ended
+    }
+
     fn session(self: Arc<Self>) -> Box<dyn Session> {
         Box::new(seat::Seat::new(self))
     }
 
     async fn output(self: Arc<Self>, database: &str) -> Result<Box<dyn Output>, Failure> {
         let connection = self.connect(None).await?;
-        Ok(Box::new(within_connect_timeout(output::Writer::new(connection, database)).await?))
+        Ok(Box::new(within_connect_timeout(output::Writer::new(self, connection, database)).await?))
     }
 }
 

@@ -1,6 +1,7 @@
 //! Writes collected rows with `INSERT`s of many rows each.
 
 use std::fmt::Write;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use jiff::SignedDuration;
@@ -11,7 +12,10 @@ use sqlfleet_core::value::ColumnType;
 
 use super::connection::Connection;
 use super::errors::{before_any_work, on_entering, unexpected_packet};
-use super::{column_types, quote_name, text_literal};
+use super::stop::{Handle, Lock};
+use super::{Server, column_types, quote_name, text_literal};
+use crate::mark::Mark;
+use crate::net::CONNECT_TIMEOUT;
 use crate::output::{Load, Output, OutputColumn, OutputType};
 
 /// Longer statements are no faster, and cost the server memory.
@@ -27,14 +31,19 @@ const SETTINGS: &str = "
     select @@max_allowed_packet";
 
 pub struct Writer {
+    server: Arc<Server>,
     connection: Connection,
+    handle: Handle,
     database: String,
     longest_statement: usize,
 }
 
 impl Writer {
-    pub async fn new(mut connection: Connection, database: &str) -> Result<Self, Failure> {
+    pub async fn new(server: Arc<Server>, mut connection: Connection, database: &str) -> Result<Self, Failure> {
+        let (lock, mut has_lock) = (Lock::of_work(Mark::unique()), false);
         let set_up = async {
+            let take_locks = format!("do {}, {}", Lock::of_agent(&server.access.agent).take(), lock.take());
+            has_lock = connection.query(&take_locks).await.is_ok();
             let rows = connection.query(SETTINGS).await.map_err(before_any_work)?;
             connection.send_change_of_database(database);
             connection.answer().await.map_err(on_entering)?;
@@ -42,7 +51,14 @@ impl Writer {
         };
         match set_up.await {
             Ok(packet) => {
-                Ok(Self { connection, database: database.to_owned(), longest_statement: packet - PACKET_OVERHEAD })
+                let handle = Handle { peer: connection.peer.clone(), lock: has_lock.then_some(lock) };
+                Ok(Self {
+                    server,
+                    connection,
+                    handle,
+                    database: database.to_owned(),
+                    longest_statement: packet - PACKET_OVERHEAD,
+                })
             }
             Err(failure) => {
                 connection.close().await;
@@ -158,6 +174,11 @@ impl Output for Writer {
     }
 
     async fn close(self: Box<Self>) {
+        // The server reads the goodbye only after the statement.
+        if self.connection.unanswered() > 0 {
+            let kill = self.handle.kill(&self.server, "connection");
+            let _ = tokio::time::timeout(CONNECT_TIMEOUT, kill).await;
+        }
         self.connection.close().await;
     }
 }

@@ -6,9 +6,10 @@ use sqlfleet_core::script::{Extra, Kind, Rendered, Statement};
 use super::charsets::Charsets;
 use super::connection::{Connection, Event, texts};
 use super::errors::{INCOMPLETE_ROLLBACK, ServerError};
-use super::stop;
+use super::stop::{Lock, end_holders};
 use super::values::{Field, write_binary_row, write_text_row};
 use crate::Task;
+use crate::mark::Mark;
 use crate::task::Recorder;
 
 /// The columns in which `OPTIMIZE TABLE` and its like report, errors included.
@@ -64,8 +65,9 @@ impl<'a> Runner<'a> {
     }
 
     async fn run_statements(&mut self) -> Result<(), Failure> {
-        if let Some(agent) = self.task.predecessor.as_ref().filter(|_| !self.task.work.read_only) {
-            stop::end_predecessor(self.connection, self.task, agent).await?;
+        let task = self.task;
+        if task.predecessor.is_some() && !task.work.read_only {
+            end_holders(self.connection, &Lock::of_work(Mark::of(task)), || task.check_not_stopped()).await?;
         }
         let statements = self.task.work.script.statements();
         for (at, statement) in statements.iter().enumerate() {
@@ -138,6 +140,9 @@ impl<'a> Runner<'a> {
         if let Some(prepared) = prepared {
             self.connection.discard(prepared);
         }
+        // If this fails, the answer says why.
+        let _ = self.connection.flush().await;
+        sqlfleet_hooks::reach("script-sent");
         Ok(is_binary)
     }
 

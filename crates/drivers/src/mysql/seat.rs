@@ -9,14 +9,16 @@ use sqlfleet_core::failure::{Cause, Failure};
 use super::connection::Connection;
 use super::errors::{before_any_work, on_entering};
 use super::run::Runner;
+use super::stop::{Handle, Lock};
 use super::{Server, leftovers, stop};
+use crate::mark::Mark;
 use crate::net::within_connect_timeout;
 use crate::task::Recorder;
 use crate::{Contact, Report, Session, Task};
 
 pub struct Seat {
     server: Arc<Server>,
-    /// Its reset has been sent, and the answer is yet to be read.
+    /// Its reset has been sent, and the answers are yet to be read.
     idle: Option<Connection>,
 }
 
@@ -51,12 +53,15 @@ impl Seat {
         let was_reset = connection.unanswered() > 0;
         // A read-only transaction would not do, as DDL ends it and then runs.
         let guard = if task.work.read_only { "; set session transaction read only" } else { "" };
-        let lock = stop::lock_name(&self.server.access.agent, &task.database, "connection_id()");
+        let mut locks = vec![Lock::of_work(Mark::of(task)).take()];
+        locks.extend((!was_reset).then(|| self.agent_lock()));
         connection.send(&format!("set names utf8mb4, autocommit = 1{guard}"));
-        connection.send(&format!("do get_lock({lock}, 0)"));
+        connection.send(&format!("do {}", locks.join(", ")));
         connection.send_change_of_database(&task.database);
         if was_reset {
             connection.answer().await?;
+            // If the agent's lock was refused, so is the next.
+            let _ = connection.answer().await;
         }
         connection.answer().await?;
         // Some clusters have no named locks.
@@ -67,15 +72,24 @@ impl Seat {
         }
     }
 
+    fn agent_lock(&self) -> String {
+        Lock::of_agent(&self.server.access.agent).take()
+    }
+
     async fn keep(&mut self, mut connection: Connection, is_reusable: bool) {
         if connection.unanswered() > 0 {
             return;
         }
-        if is_reusable && self.server.reset_is_enough.get() == Some(&true) && connection.send_reset().await.is_ok() {
-            self.idle = Some(connection);
-        } else {
-            connection.close().await;
+        if is_reusable && self.server.reset_is_enough.get() == Some(&true) {
+            connection.send_reset();
+            connection.send(&format!("do {}", self.agent_lock()));
+            // At once, so that the server frees the script's locks while the session waits for its next use.
+            if connection.flush().await.is_ok() {
+                self.idle = Some(connection);
+                return;
+            }
         }
+        connection.close().await;
     }
 }
 
@@ -118,7 +132,7 @@ impl Session for Seat {
         }
         // Rows that can't be kept end the attempt in the middle of a statement, which would run on.
         if is_abandoned && !was_killed && result.as_ref().is_err_and(|failure| failure.cause != Cause::ConnectionLost) {
-            stop::kill(&self.server, &task, &peer, has_lock, "connection").await;
+            Handle::of_task(&task, peer, has_lock).kill(&self.server, "connection").await;
         }
         self.keep(connection, !was_killed && !changed_session).await;
         recorder.finish(result)

@@ -1,29 +1,85 @@
-//! Finds sessions at the server, and ends them and their statements.
+//! Finds sessions at the server by the named locks that they hold, and ends them and their statements.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
 use sqlfleet_core::AgentId;
 use sqlfleet_core::failure::Failure;
 use sqlfleet_core::script::Kind;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::connection::{Connection, Peer};
 use super::{Server, text_literal};
 use crate::Task;
+use crate::mark::{Mark, session_name};
+use crate::stop::{GENTLE_TRIES, POLL, insist};
 
-const BETWEEN_TRIES: Duration = Duration::from_millis(400);
-const QUERY_KILLS_BEFORE_THE_SESSION: usize = 4;
-const GIVE_UP_AFTER: Duration = Duration::from_secs(10);
-const PREDECESSOR_POLL: Duration = Duration::from_millis(20);
 const LOCKS_PER_QUERY: usize = 200;
 const NO_SUCH_SESSION: &str = "1094";
 
-/// SQL for the name of the lock that a working session holds: `sqlfleet <agent> <checksum of the database> <session>`.
-/// MySQL allows 64 characters.
-pub fn lock_name(agent: &AgentId, database: &str, session: &str) -> String {
-    let (agent, database) = (text_literal(&format!("{:.42}", agent.session_name())), text_literal(database));
-    format!("concat_ws(' ', {agent}, hex(crc32({database})), {session})")
+/// A lock has one holder, so each session adds its id to the name. MySQL allows 64 characters in all.
+pub struct Lock(String);
+
+impl Lock {
+    /// Held from the login on, also while the session is idle.
+    pub fn of_agent(agent: &AgentId) -> Self {
+        Self(session_name(agent, None))
+    }
+
+    pub fn of_work(mark: Mark) -> Self {
+        Self(format!("sqlfleet {mark}"))
+    }
+
+    /// An expression that takes it.
+    pub fn take(&self) -> String {
+        format!("get_lock({}, 0)", self.name("connection_id()"))
+    }
+
+    fn holder(&self, session: &str) -> String {
+        format!("is_used_lock({})", self.name(session))
+    }
+
+    fn name(&self, session: &str) -> String {
+        format!("concat_ws(' ', {}, {session})", text_literal(&self.0))
+    }
+}
+
+/// One of this agent's sessions, as the control session finds it.
+pub struct Handle {
+    pub peer: Peer,
+    /// Without one, the id is all there is to go by. Some clusters have no named locks.
+    pub lock: Option<Lock>,
+}
+
+impl Handle {
+    pub fn of_task(task: &Task, peer: Peer, has_lock: bool) -> Self {
+        let gave_it_up = || task.work.script.text().to_ascii_lowercase().contains("release_all_locks");
+        Self { peer, lock: (has_lock && !gave_it_up()).then(|| Lock::of_work(Mark::of(task))) }
+    }
+
+    /// Only the session itself can tell whether this took effect.
+    async fn end(&self, server: &Server, gentle_tries: usize) {
+        insist(|round| async move {
+            self.kill(server, if round < gentle_tries { "query" } else { "connection" }).await;
+            false
+        })
+        .await;
+    }
+
+    pub async fn kill(&self, server: &Server, what: &str) {
+        let Ok(mut control) = server.control(self.peer.address).await else { return };
+        let id = self.peer.session_id.to_string();
+        // After a restart, or on another server behind the same address, the id is that of someone else's session.
+        let is_ours = match &self.lock {
+            Some(lock) => {
+                control.query(&format!("select {}", lock.holder(&id))).await.is_ok_and(|rows| rows == [[id.as_str()]])
+            }
+            None => true,
+        };
+        if is_ours {
+            let _ = control.query(&format!("kill {what} {id}")).await;
+        }
+        control.close().await;
+    }
 }
 
 /// Once the task is told to stop, keeps telling the server. Returns only if the server never obeys.
@@ -32,50 +88,33 @@ pub async fn enforce(server: &Server, task: &Task, peer: &Peer, has_lock: bool, 
     has_fired.store(true, Ordering::Relaxed);
     // A procedure can catch the end of its query, or take a SLEEP() that was cut short for a whole one, and write on.
     let could_write_on = task.work.script.statements().iter().any(|statement| statement.kind == Kind::Procedure);
-    let query_kills = if could_write_on { 0 } else { QUERY_KILLS_BEFORE_THE_SESSION };
-    let insist = async {
-        // A kill that arrives just before its statement is ignored.
-        for round in 0.. {
-            let what = if round < query_kills { "query" } else { "connection" };
-            kill(server, task, peer, has_lock, what).await;
-            sleep(BETWEEN_TRIES).await;
-        }
-    };
-    let _ = timeout(GIVE_UP_AFTER, insist).await;
+    let session = Handle::of_task(task, peer.clone(), has_lock);
+    session.end(server, if could_write_on { 0 } else { GENTLE_TRIES }).await;
 }
 
-/// One try, through the control session. Only the working session can tell whether it took effect.
-pub async fn kill(server: &Server, task: &Task, peer: &Peer, has_lock: bool, what: &str) {
-    let Ok(mut control) = server.control(peer.address).await else { return };
-    let id = peer.session_id.to_string();
-    // After a restart, or on another server behind the same address, the id is that of someone else's session.
-    let holder = format!("select is_used_lock({})", lock_name(&server.access.agent, &task.database, &id));
-    let gave_it_up = || task.work.script.text().to_ascii_lowercase().contains("release_all_locks");
-    if !has_lock || control.query(&holder).await.is_ok_and(|rows| rows == [[id.as_str()]]) || gave_it_up() {
-        let _ = control.query(&format!("kill {what} {id}")).await;
-    }
-    control.close().await;
-}
-
-/// Ends the agent's other sessions on this database, and waits until they have gone.
-pub async fn end_predecessor(connection: &mut Connection, task: &Task, agent: &AgentId) -> Result<(), Failure> {
+/// Ends the other sessions that hold the lock, and waits until they have gone, or until `go_on` fails.
+pub async fn end_holders(
+    connection: &mut Connection,
+    lock: &Lock,
+    go_on: impl Fn() -> Result<(), Failure>,
+) -> Result<(), Failure> {
     let own = connection.peer.session_id.to_string();
     let mut holders = Vec::new();
     for ids in session_ids(connection).await?.chunks(LOCKS_PER_QUERY) {
-        let checks: Vec<String> =
-            ids.iter().map(|id| format!("is_used_lock({})", lock_name(agent, &task.database, id))).collect();
+        let checks: Vec<String> = ids.iter().map(|id| lock.holder(id)).collect();
         holders.extend(connection.query(&format!("select {}", checks.join(", "))).await?.concat());
     }
-    for id in holders.into_iter().filter(|id| !id.is_empty() && *id != own) {
+    holders.retain(|id| !id.is_empty() && *id != own);
+    for id in &holders {
         match connection.query(&format!("kill connection {id}")).await {
             Err(failure) if failure.code.as_deref() != Some(NO_SUCH_SESSION) => return Err(failure),
             _ => {}
         }
-        // It stays listed while it rolls back.
-        while session_ids(connection).await?.contains(&id) {
-            task.check_not_stopped()?;
-            sleep(PREDECESSOR_POLL).await;
-        }
+    }
+    // A session stays listed while it rolls back.
+    while !holders.is_empty() && session_ids(connection).await?.iter().any(|id| holders.contains(id)) {
+        go_on()?;
+        sleep(POLL).await;
     }
     Ok(())
 }

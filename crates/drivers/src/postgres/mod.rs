@@ -26,7 +26,7 @@ use sqlfleet_core::failure::{Cause, Failure};
 use sqlfleet_core::target::Endpoint;
 use tokio::sync::Mutex;
 
-use crate::mark::Mark;
+use crate::mark::{Mark, session_name};
 use crate::net::within_connect_timeout;
 use crate::output::Output;
 use crate::{Access, Driver, Inspection, Listed, Session};
@@ -74,7 +74,7 @@ impl Server {
     async fn connect(&self, database: &str, mark: Option<Mark>) -> Result<Connection, Failure> {
         let connect = async {
             let route = self.route.get().copied();
-            let name = stop::session_name(&self.access.agent, mark);
+            let name = session_name(&self.access.agent, mark);
             let mut settings = vec![("application_name", name.as_str())];
             settings.extend((route == Some(Route::Direct { watches_client: true })).then_some(WATCH_CLIENT));
             let mut connection = login::log_in(self, database, &settings).await?;

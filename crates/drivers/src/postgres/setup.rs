@@ -4,9 +4,9 @@ use sqlfleet_core::failure::{Cause, Failure};
 use sqlfleet_core::script::quote_for_postgres;
 
 use super::connection::Connection;
-use super::{Server, WATCH_CLIENT, stop};
+use super::{Server, WATCH_CLIENT};
 use crate::Task;
-use crate::mark::Mark;
+use crate::mark::{Mark, session_name};
 use crate::output::quote;
 
 /// The transaction is never committed, so a pooler's session keeps none of the settings that are sent with it.
@@ -38,7 +38,7 @@ pub async fn enter(server: &Server, connection: &mut Connection, task: &Task, wa
 pub fn settings(server: &Server, connection: &Connection, task: &Task) -> String {
     let mut sql = String::new();
     if !connection.was_marked_at_login {
-        let name = stop::session_name(&server.access.agent, Some(Mark::of(task)));
+        let name = session_name(&server.access.agent, Some(Mark::of(task)));
         sql += &format!("set application_name = {};", quote_for_postgres(&name));
     }
     if task.keep_open && connection.watches_by_setting {

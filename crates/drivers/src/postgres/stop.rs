@@ -9,13 +9,8 @@ use tokio::time::sleep;
 use super::connection::{CancelKey, Connection};
 use super::{Server, login};
 use crate::Task;
-use crate::mark::Mark;
+use crate::mark::{Mark, session_name};
 use crate::stop::{GENTLE_TRIES, POLL, insist};
-
-/// `sqlfleet <agent>`, then the mark if there is one. The server keeps 63 bytes.
-pub fn session_name(agent: &AgentId, mark: Option<Mark>) -> String {
-    format!("{:.30}{}", agent.session_name(), mark.map(|mark| format!(" {mark}")).unwrap_or_default())
-}
 
 /// Once the task is told to stop, keeps telling the server. Returns only if the server never obeys.
 pub async fn enforce(server: &Server, task: &Task, key: CancelKey) {

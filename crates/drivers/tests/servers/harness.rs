@@ -85,3 +85,29 @@ pub fn new_database(server: &dyn Server) -> String {
 pub fn marks(server: &dyn Server, database: &str) -> String {
     server.sql(database, "select n from marks order by n").join(",")
 }
+
+/// Makes a test of each function on each network engine.
+macro_rules! on_servers {
+    ($($test:ident),*) => {
+        $(mod $test {
+            use super::*;
+
+            #[test]
+            fn postgres() {
+                $test(Postgres::shared());
+            }
+
+            #[test]
+            fn mysql() {
+                $test(Mariadb::shared());
+            }
+
+            #[test]
+            #[ignore = "needs SQLFLEET_TEST_MSSQL_URL"]
+            fn mssql() {
+                $test(SqlServer::named());
+            }
+        })*
+    };
+}
+pub(crate) use on_servers;

@@ -1,5 +1,7 @@
 //! The drivers against real servers, for what a single command can't show.
 
+mod azure;
+mod ending;
 mod harness;
 mod schemas;
 mod warm;

@@ -1,0 +1,90 @@
+//! Ending some sessions, and no others.
+
+use sqlfleet_core::failure::Cause;
+use sqlfleet_core::step::Mode;
+use sqlfleet_drivers::{Report, Task};
+use sqlfleet_testkit::{Mariadb, Postgres, Server, SqlServer, wait_until};
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
+
+use crate::harness::{Agent, RUNTIME, marks, new_database, on_servers, succeeds};
+
+on_servers!(
+    a_repeat_ends_only_the_sessions_of_its_own_task,
+    a_lost_agents_sessions_are_all_ended,
+    closing_an_output_ends_its_statement
+);
+
+struct Slow {
+    id: Uuid,
+    stop: CancellationToken,
+    running: JoinHandle<Report>,
+}
+
+impl Slow {
+    /// Returns once it has made its mark.
+    fn start(server: &dyn Server, agent: &Agent, database: &str, mark: u8, keep_open: bool) -> Self {
+        let phrases = server.phrases();
+        let script = format!("insert into marks values ({mark}){}{}", phrases.separator, phrases.endless);
+        let (task, mut seat) = (Task { keep_open, ..agent.task(database, Mode::AsIs, &script) }, agent.seat());
+        let (id, stop) = (task.id, task.stop.clone());
+        let running = RUNTIME.spawn(async move { seat.run(task).await });
+        wait_until("the script has begun", || marks(server, database).contains(&mark.to_string()));
+        Self { id, stop, running }
+    }
+
+    fn cause(self) -> Cause {
+        RUNTIME.block_on(self.running).unwrap().failure.unwrap().cause
+    }
+
+    fn assert_ran_until_stopped(self) {
+        self.stop.cancel();
+        assert_eq!(self.cause(), Cause::Canceled);
+    }
+}
+
+fn a_repeat_ends_only_the_sessions_of_its_own_task(server: &dyn Server) {
+    for keep_open in [false, true] {
+        let (database, target) = (new_database(server), server.target("*"));
+        let (first, second) = (Agent::at(&target), Agent::at(&target));
+        let [lost, other] = [1, 2].map(|mark| Slow::start(server, &first, &database, mark, keep_open));
+        // The agent that is named need not be the one whose session is left.
+        let repeat = second.task(&database, Mode::AsIs, "insert into marks values (3)");
+        let mut seat = second.seat();
+        succeeds(&mut seat, Task { id: lost.id, predecessor: Some(second.id.clone()), ..repeat });
+        RUNTIME.block_on(seat.close());
+        assert_eq!(lost.cause(), Cause::ConnectionLost);
+        wait_until("only the other task's session is left", || server.sessions(&database) == 1);
+        other.assert_ran_until_stopped();
+    }
+}
+
+fn a_lost_agents_sessions_are_all_ended(server: &dyn Server) {
+    let (database, target) = (new_database(server), server.target("*"));
+    let (lost, rescuer) = (Agent::at(&target), Agent::at(&target));
+    let working = Slow::start(server, &lost, &database, 1, false);
+    let other = Slow::start(server, &rescuer, &database, 2, false);
+    let mut idle = lost.seat();
+    succeeds(&mut idle, lost.task(&database, Mode::AsIs, "insert into marks values (3)"));
+    let _writer = RUNTIME.block_on(lost.driver.clone().output(&database)).unwrap();
+    assert_eq!(server.sessions(&database), 4);
+    RUNTIME.block_on(rescuer.driver.end_sessions_of(&lost.id)).unwrap();
+    assert_eq!((server.sessions(&database), working.cause()), (1, Cause::ConnectionLost));
+    other.assert_ran_until_stopped();
+}
+
+fn closing_an_output_ends_its_statement(server: &dyn Server) {
+    let (database, agent) = (new_database(server), Agent::at(&server.target("*")));
+    let mut writer = RUNTIME.block_on(agent.driver.clone().output(&database)).unwrap();
+    RUNTIME.block_on(async {
+        // One poll sends the statement.
+        tokio::select! {
+            biased;
+            _ = writer.query(server.phrases().endless) => panic!("it has no end"),
+            () = std::future::ready(()) => {}
+        }
+        writer.close().await;
+    });
+    wait_until("the session has gone", || server.sessions(&database) == 0);
+}
