@@ -138,8 +138,8 @@ pub struct QueryArgs {
 pub struct ExecArgs {
     #[command(flatten)]
     pub run: RunArgs,
-    /// as-is repeats a script only where it changed nothing; idempotent says that it may run twice
-    #[arg(long, default_value = "as-is", value_parser = one_of::<Mode>(&["as-is", "idempotent", "read-only"]))]
+    /// as-is repeats a script only where it changed nothing; idempotent says that it may run twice; exactly-once runs it in one transaction with a receipt
+    #[arg(long, default_value = "as-is", value_parser = one_of::<Mode>(&["as-is", "idempotent", "exactly-once", "read-only"]))]
     pub mode: Mode,
     /// Don't ask first
     #[arg(short, long)]

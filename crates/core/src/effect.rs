@@ -41,6 +41,7 @@ pub struct EffectTracker {
     in_doubt: bool,
     /// Unlike `in_doubt`, no later answer settles it.
     may_have_committed: bool,
+    known: Option<Effect>,
 }
 
 impl EffectTracker {
@@ -92,11 +93,19 @@ impl EffectTracker {
         self.may_have_committed = true;
     }
 
+    /// For a caller that owns the transaction, and so knows better than the statements' kinds can tell.
+    pub fn overrule(&mut self, effect: Effect) {
+        self.known = Some(effect);
+    }
+
     pub fn has_uncommitted_writes(&self) -> bool {
         self.uncommitted_writes
     }
 
     pub fn effect(&self, script_succeeded: bool) -> Effect {
+        if let Some(effect) = self.known {
+            return effect;
+        }
         match (self.in_doubt, self.committed, script_succeeded) {
             (true, _, _) => Effect::Unknown,
             (false, false, _) if self.may_have_committed => Effect::Unknown,

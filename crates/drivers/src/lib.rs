@@ -2,6 +2,7 @@
 //!
 //! A driver knows nothing of jobs, retries or limits.
 
+mod exactly_once;
 mod lease;
 mod mark;
 mod mssql;

@@ -7,6 +7,7 @@ pub const TABLE: &str = "sqlfleet_receipts";
 /// In words that every engine takes. The key is in order of age, so that old receipts go without a scan.
 pub const COLUMNS: &str = "job_database_id char(36) not null, job_execution_create_time bigint not null, \
                            internal_execution_id char(36) not null, job_execution_id char(36) not null, \
+                           is_sealed int not null default 1, \
                            primary key (job_database_id, job_execution_create_time, internal_execution_id)";
 
 /// The receipts of one execution. Times are seconds since 1970.
@@ -42,10 +43,34 @@ impl Receipts {
         )
     }
 
-    pub fn prune(&self, table: &str) -> String {
+    /// The receipt of a script that is about to run. It is sealed when the script has ended, in the same transaction.
+    pub(crate) fn open(&self, table: &str, id: Uuid) -> String {
+        let Self { job_database, execution, create_time, .. } = self;
         format!(
-            "delete from {table} where job_database_id = '{}' and job_execution_create_time < {}",
-            self.job_database, self.forget_before
+            "insert into {table} (job_database_id, job_execution_create_time, internal_execution_id, job_execution_id, \
+             is_sealed) values ('{job_database}', {create_time}, '{id}', '{execution}', 0)"
         )
+    }
+
+    /// The condition that finds one receipt.
+    pub(crate) fn key(&self, id: Uuid) -> String {
+        format!(
+            "job_database_id = '{}' and job_execution_create_time = {} and internal_execution_id = '{id}'",
+            self.job_database, self.create_time
+        )
+    }
+
+    pub(crate) fn count_old(&self, table: &str) -> String {
+        format!("select count(*) from {table} where {}", self.is_old())
+    }
+
+    pub fn prune(&self, table: &str) -> String {
+        format!("delete from {table} where {}", self.is_old())
+    }
+
+    /// An execution never takes its own receipts for old, however late it is retried.
+    fn is_old(&self) -> String {
+        let before = self.forget_before.min(self.create_time);
+        format!("job_database_id = '{}' and job_execution_create_time < {before}", self.job_database)
     }
 }

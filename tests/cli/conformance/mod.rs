@@ -1,6 +1,7 @@
 //! One suite for every engine. An engine joins it with one line: `conformance::suite!(server);`
 
 pub mod collecting;
+pub mod exactly_once;
 pub mod names;
 pub mod outcomes;
 pub mod scripts;
@@ -22,6 +23,10 @@ macro_rules! suite {
             collecting::a_new_table_holds_every_targets_values,
             collecting::a_bad_row_fails_only_its_target,
             collecting::a_failed_script_publishes_nothing,
+            exactly_once::a_failed_script_leaves_nothing_and_its_retry_runs_once,
+            exactly_once::a_script_that_was_cut_short_runs_once,
+            exactly_once::what_one_transaction_cannot_hold_is_refused,
+            exactly_once::old_receipts_are_pruned,
             names::odd_names_are_each_visited_once,
             names::a_missing_database_is_reported_and_the_rest_run,
             names::a_mistyped_exclude_spares_what_it_was_meant_to,

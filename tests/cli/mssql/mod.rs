@@ -2,6 +2,7 @@
 
 mod batches;
 mod collecting;
+mod exactly_once;
 mod live;
 mod logins;
 mod sessions;

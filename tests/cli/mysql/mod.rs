@@ -2,6 +2,7 @@ mod collecting;
 mod connecting;
 mod dumps;
 mod effects;
+mod exactly_once;
 mod scripts;
 mod sessions;
 mod values;

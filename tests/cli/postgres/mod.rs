@@ -1,5 +1,6 @@
 mod collecting;
 mod connecting;
+mod exactly_once;
 mod job_database;
 mod limits;
 mod retries;

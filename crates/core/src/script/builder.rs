@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::error::Breach;
 use super::lexer::{Token, TokenKind, is_word_byte, variable_name};
 use super::{Extra, Kind, Problem, Rules, ScriptError, Statement, Variables, line_breaks};
 
@@ -118,6 +119,12 @@ impl<'a> Builder<'a> {
     pub fn undoes_read_only(&self) -> ScriptError {
         let keyword = self.head.first().map_or("", |first| first.text);
         self.error(Problem::UndoesReadOnly(format!("this {}", keyword.to_ascii_uppercase())))
+    }
+
+    /// Refuses the current statement of an exactly-once script, if `find` has a reason.
+    pub fn check_fits_transaction(&self, find: impl FnOnce(&Self) -> Option<Breach>) -> Result<(), ScriptError> {
+        let Some(first) = self.head.first().filter(|_| self.rules.exactly_once) else { return Ok(()) };
+        find(self).map_or(Ok(()), |breach| Err(self.error(breach.by(first.text))))
     }
 
     /// Ends the current statement, if it has any token.

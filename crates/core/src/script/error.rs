@@ -41,6 +41,10 @@ pub enum Problem {
     ChangesDatabase(String),
     #[error("{0} could undo the guard of a read-only run; remove it, or use `sqlfleet exec`")]
     UndoesReadOnly(String),
+    #[error(
+        "{0}, and an exactly-once script is one transaction that sqlfleet opens and commits; remove it, or use another mode"
+    )]
+    BreaksTransaction(String),
     /// What only one dialect can get wrong. The text names the cause and the mend.
     #[error("{0}")]
     Dialect(String),
@@ -65,4 +69,25 @@ pub enum Problem {
     BadVariableName(String),
     #[error("$({0}) is set by sqlfleet; choose another name for --var")]
     ReservedVariable(String),
+}
+
+/// Why a statement has no place in an exactly-once script.
+#[derive(Clone, Copy)]
+pub(super) enum Breach {
+    Controls,
+    Commits,
+    RunsOutside,
+    IsNotUndone,
+}
+
+impl Breach {
+    pub fn by(self, words: &str) -> Problem {
+        let why = match self {
+            Self::Controls => "controls the transaction",
+            Self::Commits => "commits by itself",
+            Self::RunsOutside => "does not work inside a transaction",
+            Self::IsNotUndone => "has an effect that a rollback does not undo",
+        };
+        Problem::BreaksTransaction(format!("this {} {why}", words.to_ascii_uppercase()))
+    }
 }

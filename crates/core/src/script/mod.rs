@@ -112,6 +112,7 @@ impl Script {
             Engine::Mysql | Engine::Sqlite if text.contains("\r\n") => text.replace("\r\n", "\n").into(),
             _ => text,
         };
+        let rules = Rules { allow_use: rules.allow_use && !rules.exactly_once, ..rules };
         let mut builder = Builder::new(&text, rules, variables);
         match engine {
             Engine::Mssql => tsql::split(&mut builder)?,
@@ -132,6 +133,11 @@ impl Script {
 
     pub fn statements(&self) -> &[Statement] {
         &self.statements
+    }
+
+    /// The statement that follows one of its own.
+    pub fn after(&self, statement: &Statement) -> Option<&Statement> {
+        self.statements.get(self.statements.partition_point(|other| other.range.start <= statement.range.start))
     }
 
     /// The statement as one target gets it.

@@ -1,6 +1,7 @@
 //! Splits a script where psql would.
 
 use super::builder::Builder;
+use super::error::Breach;
 use super::lexer::{Lexer, Syntax, Token, TokenKind};
 use super::{Extra, Kind, Problem, ScriptError};
 
@@ -70,6 +71,7 @@ fn finish(builder: &mut Builder<'_>, lexer: &mut Lexer<'_>) -> Result<(), Script
     if builder.starts_with(&["prepare", "transaction"]) && builder.find(&["as"]).is_none() {
         return Err(builder.error(Problem::TwoPhase));
     }
+    builder.check_fits_transaction(|builder| breach(builder, kind))?;
     let is_copy = builder.starts_with(&["copy"]);
     if builder.rules.read_only {
         if undoes_read_only(builder, kind) {
@@ -104,6 +106,26 @@ fn kind(builder: &Builder<'_>) -> Kind {
         "create" | "drop" | "alter" if builder.find(&["concurrently"]).is_some() => Kind::Staged,
         "reindex" if mentions("concurrently") => Kind::Staged,
         _ => Kind::Work,
+    }
+}
+
+fn breach(builder: &Builder<'_>, kind: Kind) -> Option<Breach> {
+    let word = |at: usize| builder.head.get(at).map(|token| token.text.to_ascii_lowercase()).unwrap_or_default();
+    let has = |words: &[&str]| builder.find(words).is_some();
+    match (word(0).as_str(), word(1).as_str()) {
+        ("rollback", _) if has(&["to"]) => None,
+        ("begin" | "start" | "commit" | "end" | "rollback" | "abort", _) => Some(Breach::Controls),
+        ("set", _) if has(&["transaction"]) || has(&["transaction_read_only"]) || has(&["transaction_isolation"]) => {
+            Some(Breach::Controls)
+        }
+        ("vacuum", _)
+        | ("create" | "drop", "database" | "tablespace" | "subscription")
+        | ("alter", "system")
+        | ("discard", "all")
+        | ("reindex", "database" | "schema" | "system")
+        | ("cluster", "") => Some(Breach::RunsOutside),
+        ("alter", "database") if has(&["tablespace"]) => Some(Breach::RunsOutside),
+        _ => (kind == Kind::Staged).then_some(Breach::RunsOutside),
     }
 }
 

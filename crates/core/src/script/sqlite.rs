@@ -1,6 +1,7 @@
 //! Splits a script where the sqlite3 shell would.
 
 use super::builder::Builder;
+use super::error::Breach;
 use super::lexer::{Lexer, Syntax, Token, TokenKind};
 use super::{Kind, Problem, ScriptError};
 
@@ -11,6 +12,10 @@ const SYNTAX: Syntax = Syntax {
     backtick_names: true,
     bracket_names: true,
 };
+
+/// Inside a transaction, SQLite ignores or refuses a change to these.
+const FIXED_PRAGMAS: [&str; 6] =
+    ["foreign_keys", "journal_mode", "synchronous", "page_size", "auto_vacuum", "temp_store"];
 
 pub fn split(builder: &mut Builder<'_>) -> Result<(), ScriptError> {
     let mut lexer = Lexer::new(builder.text, SYNTAX);
@@ -52,7 +57,28 @@ fn finish(builder: &mut Builder<'_>) -> Result<(), ScriptError> {
     if builder.rules.read_only && builder.starts_with(&["vacuum"]) {
         return Err(builder.undoes_read_only());
     }
+    builder.check_fits_transaction(breach)?;
     builder.finish(Kind::Work, None)
+}
+
+fn breach(builder: &Builder<'_>) -> Option<Breach> {
+    let names = |token: &Token<'_>, pragma: &&str| {
+        token.text.trim_matches(['"', '\'', '`', '[', ']']).eq_ignore_ascii_case(pragma)
+    };
+    let sets_fixed = |pair: &[Token<'_>]| {
+        matches!(pair[1].text, "=" | "(") && FIXED_PRAGMAS.iter().any(|pragma| names(&pair[0], pragma))
+    };
+    match builder.head.first()?.text.to_ascii_lowercase().as_str() {
+        "rollback" if builder.find(&["to"]).is_some() => None,
+        "begin" | "commit" | "end" | "rollback" => Some(Breach::Controls),
+        // In WAL mode, each file of a transaction commits by itself.
+        "attach" => Some(Breach::IsNotUndone),
+        "vacuum" => Some(Breach::RunsOutside),
+        "pragma" if builder.head.windows(2).any(sets_fixed) || builder.find(&["wal_checkpoint"]).is_some() => {
+            Some(Breach::RunsOutside)
+        }
+        _ => None,
+    }
 }
 
 pub fn quote(text: &str) -> String {

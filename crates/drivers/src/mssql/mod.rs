@@ -15,6 +15,7 @@ mod run;
 mod seat;
 mod stop;
 mod tokens;
+mod transaction;
 mod transport;
 mod types;
 mod values;

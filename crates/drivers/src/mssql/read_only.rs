@@ -11,7 +11,7 @@ use crate::task::Recorder;
 /// Two deep, so that a stray COMMIT in a procedure commits nothing. After a stray ROLLBACK, the next write opens
 /// another transaction.
 pub const GUARD: &str = "begin transaction; begin transaction; set implicit_transactions on;";
-const DEPTH: u32 = 2;
+pub const DEPTH: u32 = 2;
 
 /// Database 2 is tempdb.
 const DATABASES_WRITTEN: &str = "

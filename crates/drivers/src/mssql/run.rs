@@ -6,9 +6,10 @@ use sqlfleet_core::script::{Batch, Extra, Kind, Rendered, Statement};
 use super::connection::Connection;
 use super::errors::{Notice, unexplained};
 use super::tokens::{Done, Token};
+use super::transaction::Opened;
 use super::{read_only, stop, values};
-use crate::Task;
 use crate::task::Recorder;
+use crate::{Task, exactly_once};
 
 pub struct Runner<'a> {
     pub connection: &'a mut Connection,
@@ -16,6 +17,7 @@ pub struct Runner<'a> {
     pub recorder: &'a mut Recorder,
     /// Where the latest batch starts.
     pub line: Option<u32>,
+    pub opened: Opened,
 }
 
 /// What the server has said of one batch so far.
@@ -40,22 +42,30 @@ impl Runner<'_> {
         if !work.read_only {
             stop::take_over(self.connection, self.task).await?;
         }
-        let endings = self.connection.endings;
+        if let Some(receipts) = work.receipts {
+            let task = self.task;
+            return Box::pin(exactly_once::run(self, task, receipts)).await;
+        }
         for statement in work.script.statements() {
-            let rendered = self.task.render(statement);
-            self.line = Some(statement.line);
-            for _ in 0..batch(statement).times {
-                self.task.check_not_stopped()?;
-                self.run_batch(statement, &rendered).await.map_err(|failure| failure.at_line(statement.line))?;
-                if work.read_only && self.connection.endings != endings {
-                    return Err(read_only::ended().at_line(statement.line));
-                }
-            }
+            self.run_statement(statement).await?;
         }
         if work.read_only {
             return read_only::check_nothing_written(self.connection, &work.script, self.recorder).await;
         }
         if self.connection.transaction.is_some() { Err(Failure::open_transaction()) } else { Ok(()) }
+    }
+
+    pub async fn run_statement(&mut self, statement: &Statement) -> Result<(), Failure> {
+        let (rendered, endings) = (self.task.render(statement), self.connection.endings);
+        self.line = Some(statement.line);
+        for _ in 0..batch(statement).times {
+            self.task.check_not_stopped()?;
+            self.run_batch(statement, &rendered).await.map_err(|failure| failure.at_line(statement.line))?;
+            if self.task.work.read_only && self.connection.endings != endings {
+                return Err(read_only::ended().at_line(statement.line));
+            }
+        }
+        Ok(())
     }
 
     async fn run_batch(&mut self, statement: &Statement, rendered: &Rendered<'_>) -> Result<(), Failure> {

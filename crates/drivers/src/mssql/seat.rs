@@ -123,7 +123,13 @@ impl Session for Seat {
         };
         recorder.contact = Contact::Kept;
         let Connection { commits, endings, .. } = connection;
-        let mut runner = Runner { connection: &mut connection, task: &task, recorder: &mut recorder, line: None };
+        let mut runner = Runner {
+            connection: &mut connection,
+            task: &task,
+            recorder: &mut recorder,
+            line: None,
+            opened: Default::default(),
+        };
         let mut result = task.unless_stopped(runner.run_script()).await;
         let line = runner.line;
         if task.stop.is_cancelled() && connection.is_busy {

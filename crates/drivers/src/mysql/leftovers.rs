@@ -11,6 +11,7 @@ use super::connection::Connection;
 use super::{Server, text_literal};
 use crate::Task;
 use crate::net::within_connect_timeout;
+use crate::receipts::TABLE;
 
 /// More than any script names, unless its data looks like names.
 const MOST_DATABASES: usize = 100;
@@ -26,13 +27,7 @@ pub async fn look_for(
     if !is_unsettled || effects.effect(false) != Effect::None {
         return;
     }
-    let databases = [task.database.as_str()].into_iter().chain(qualifiers(task.work.script.text()));
-    let sql = format!(
-        "select 1 from information_schema.tables t join information_schema.engines e on e.engine = t.engine
-         where table_schema in ({}) and e.transactions <> 'YES'
-         and table_type <> 'SYSTEM VIEW' and t.engine <> 'PERFORMANCE_SCHEMA' limit 1",
-        databases.map(text_literal).collect::<Vec<_>>().join(", ")
-    );
+    let sql = tables_without_transactions(task);
     let found = within_connect_timeout(async {
         if connection.unanswered() == 0 {
             return connection.query(&sql).await;
@@ -45,6 +40,18 @@ pub async fn look_for(
     if !found.await.is_ok_and(|rows| rows.is_empty()) {
         effects.suspect_commit();
     }
+}
+
+/// Selects one such table that the script may reach. That of the receipts comes first.
+pub fn tables_without_transactions(task: &Task) -> String {
+    let databases = [task.database.as_str()].into_iter().chain(qualifiers(task.work.script.text()));
+    format!(
+        "select table_name from information_schema.tables t join information_schema.engines e on e.engine = t.engine
+         where table_schema in ({}) and e.transactions <> 'YES'
+         and table_type <> 'SYSTEM VIEW' and t.engine <> 'PERFORMANCE_SCHEMA'
+         order by table_name = '{TABLE}' desc limit 1",
+        databases.map(text_literal).collect::<Vec<_>>().join(", ")
+    )
 }
 
 /// The words that stand before a dot, among which are the other databases that the script names.

@@ -16,6 +16,7 @@ mod proofs;
 mod run;
 mod seat;
 mod stop;
+mod transaction;
 mod values;
 mod wire;
 

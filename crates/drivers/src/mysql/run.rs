@@ -8,17 +8,21 @@ use super::connection::{Connection, Event, texts};
 use super::errors::{INCOMPLETE_ROLLBACK, ServerError};
 use super::stop::{Lock, end_holders};
 use super::values::{Field, write_binary_row, write_text_row};
-use crate::Task;
 use crate::mark::Mark;
 use crate::task::Recorder;
+use crate::{Task, exactly_once};
 
 /// The columns in which `OPTIMIZE TABLE` and its like report, errors included.
 const MAINTENANCE_COLUMNS: [&str; 4] = ["Table", "Op", "Msg_type", "Msg_text"];
 
 pub struct Runner<'a> {
-    connection: &'a mut Connection,
-    task: &'a Task,
-    recorder: &'a mut Recorder,
+    pub connection: &'a mut Connection,
+    pub task: &'a Task,
+    pub recorder: &'a mut Recorder,
+    /// An exactly-once script can reach a table without transactions.
+    pub may_keep_writes: bool,
+    /// The server has warned that a rollback left writes in such a table.
+    pub has_kept_writes: bool,
     /// `None` until the script changes the session.
     charsets: Option<Charsets>,
     /// Whether a write was begun whose commit or rollback the server has not vouched for.
@@ -36,7 +40,15 @@ struct Answer {
 
 impl<'a> Runner<'a> {
     pub fn new(connection: &'a mut Connection, task: &'a Task, recorder: &'a mut Recorder) -> Self {
-        Self { connection, task, recorder, charsets: None, is_unsettled: false }
+        Self {
+            connection,
+            task,
+            recorder,
+            may_keep_writes: false,
+            has_kept_writes: false,
+            charsets: None,
+            is_unsettled: false,
+        }
     }
 
     /// A reset does not undo `SET ROLE`.
@@ -50,6 +62,13 @@ impl<'a> Runner<'a> {
     }
 
     pub async fn run_script(&mut self) -> Result<(), Failure> {
+        let task = self.task;
+        if task.predecessor.is_some() && !task.work.read_only {
+            end_holders(self.connection, &Lock::of_work(Mark::of(task)), || task.check_not_stopped()).await?;
+        }
+        if let Some(receipts) = task.work.receipts {
+            return Box::pin(exactly_once::run(self, task, receipts)).await;
+        }
         let result = self.run_statements().await;
         if self.task.work.read_only || self.connection.unanswered() > 0 || !self.connection.in_transaction() {
             return result;
@@ -65,28 +84,21 @@ impl<'a> Runner<'a> {
     }
 
     async fn run_statements(&mut self) -> Result<(), Failure> {
-        let task = self.task;
-        if task.predecessor.is_some() && !task.work.read_only {
-            end_holders(self.connection, &Lock::of_work(Mark::of(task)), || task.check_not_stopped()).await?;
-        }
-        let statements = self.task.work.script.statements();
-        for (at, statement) in statements.iter().enumerate() {
+        for statement in self.task.work.script.statements() {
             self.task.check_not_stopped()?;
-            self.run_in_utf8(statement, statements.get(at + 1))
-                .await
-                .map_err(|failure| failure.at_line(statement.line))?;
+            self.run_in_utf8(statement).await.map_err(|failure| failure.at_line(statement.line))?;
         }
         Ok(())
     }
 
-    async fn run_in_utf8(&mut self, statement: &Statement, next: Option<&Statement>) -> Result<(), Failure> {
+    pub async fn run_in_utf8(&mut self, statement: &Statement) -> Result<(), Failure> {
         let rendered = self.task.render(statement);
         let switch = self.charsets.as_ref().and_then(|charsets| charsets.switch_for(&rendered.sql));
         if let Some(switch) = switch {
             self.connection.query(switch).await?;
         }
         self.run_statement(statement, &rendered).await?;
-        self.keep_warnings(statement, next).await?;
+        self.keep_warnings(statement).await?;
         if statement.extra.as_deref() == Some(&Extra::ChangesSession) {
             self.charsets = Some(Charsets::read(self.connection).await?);
         } else if let Some(charsets) = self.charsets.as_ref().filter(|_| switch.is_some()) {
@@ -191,11 +203,12 @@ impl<'a> Runner<'a> {
         }
     }
 
-    async fn keep_warnings(&mut self, statement: &Statement, next: Option<&Statement>) -> Result<(), Failure> {
+    async fn keep_warnings(&mut self, statement: &Statement) -> Result<(), Failure> {
         let count = self.connection.warnings;
         if count == 0 {
             return Ok(());
         }
+        let next = self.task.work.script.after(statement);
         // SHOW WARNINGS would become the statement whose rows the next one counts.
         if statement.kind == Kind::Work && next.is_some_and(|next| counts_rows(&self.task.render(next).sql)) {
             self.recorder.transcript.message(format!("line {}: {count} warning(s), not read", statement.line));
@@ -204,9 +217,10 @@ impl<'a> Runner<'a> {
         self.read_conditions().await
     }
 
-    async fn read_conditions(&mut self) -> Result<(), Failure> {
+    pub async fn read_conditions(&mut self) -> Result<(), Failure> {
         for [level, code, text] in self.connection.conditions().await? {
             if code == INCOMPLETE_ROLLBACK {
+                self.has_kept_writes = true;
                 self.recorder.effects.saw_commit();
             }
             if level != "Error" {

@@ -117,6 +117,8 @@ impl Session for Seat {
         let was_killed = kill_was_fired.load(Ordering::Relaxed);
         let result = match answered {
             None => Err(Failure::stop_unconfirmed()),
+            // Its commit was answered, and came after a last look at the stop.
+            Some(Ok(())) if task.work.receipts.is_some() => Ok(()),
             // A killed SLEEP() or GET_LOCK() returns as if all were well.
             Some(result) if was_killed => {
                 Err(Failure { line: result.err().and_then(|failure| failure.line), ..Failure::stopped() })
@@ -127,7 +129,7 @@ impl Session for Seat {
         if is_abandoned {
             recorder.contact = Contact::Lost;
         }
-        if result.is_err() && !task.work.read_only {
+        if result.is_err() && !task.work.read_only && task.work.receipts.is_none() {
             leftovers::look_for(&self.server, &mut connection, &task, unsettled, &mut recorder.effects).await;
         }
         // Rows that can't be kept end the attempt in the middle of a statement, which would run on.

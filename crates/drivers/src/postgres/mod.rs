@@ -15,6 +15,7 @@ mod scram;
 mod seat;
 mod setup;
 mod stop;
+mod transaction;
 mod values;
 mod wire;
 

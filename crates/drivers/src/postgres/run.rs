@@ -9,9 +9,9 @@ use super::connection::Connection;
 use super::errors::{ServerError, on_standby};
 use super::values::RowReader;
 use super::{Server, setup, stop};
-use crate::Task;
 use crate::net::lost;
 use crate::task::Recorder;
+use crate::{Task, exactly_once};
 
 const ALREADY_EXISTS: &str = "42P07";
 
@@ -70,6 +70,11 @@ impl Runner<'_> {
         if !work.read_only && self.task.predecessor.is_some() {
             stop::end_predecessors(self.connection, self.task).await?;
         }
+        if let Some(receipts) = work.receipts {
+            let task = self.task;
+            let result = Box::pin(exactly_once::run(self, task, receipts)).await;
+            return result.map_err(|failure| self.explain_standby(failure));
+        }
         for statement in work.script.statements() {
             self.task.check_not_stopped()?;
             self.run_statement(statement).await.map_err(|failure| failure.at_line(statement.line))?;
@@ -77,7 +82,7 @@ impl Runner<'_> {
         if self.connection.in_transaction && !work.read_only { Err(Failure::open_transaction()) } else { Ok(()) }
     }
 
-    async fn run_statement(&mut self, statement: &Statement) -> Result<(), Failure> {
+    pub async fn run_statement(&mut self, statement: &Statement) -> Result<(), Failure> {
         let rendered = self.task.render(statement);
         self.check_server_reads_it_as_we_did(&rendered).await?;
         self.recorder.effects.sending(statement.kind);
@@ -118,18 +123,23 @@ impl Runner<'_> {
     /// Whether nothing more is sent after this statement. The server may ask for the data of any `COPY`.
     fn is_last_word(&self, statement: &Statement, rendered: &Rendered<'_>) -> bool {
         let work = &self.task.work;
-        let is_last = work.script.statements().last().is_some_and(|last| std::ptr::eq(last, statement));
+        let is_last = work.script.after(statement).is_none();
         let is_copy = rendered.sql.get(..4).is_some_and(|verb| verb.eq_ignore_ascii_case("copy"));
         // A rollback behind the script's own COMMIT would put a warning into the server's log.
         let may_commit = self.connection.in_transaction && !work.read_only;
         is_last && !is_copy && !may_commit && statement.extra.is_none() && work.receipts.is_none()
     }
 
-    async fn check_server_reads_it_as_we_did(&mut self, rendered: &Rendered<'_>) -> Result<(), Failure> {
-        // A dump names the encoding of its file, but the script has been decoded since.
+    /// A dump names the encoding of its file, but the script has been decoded since.
+    pub async fn speak_utf8(&mut self) -> Result<(), Failure> {
         if !self.connection.speaks_utf8 {
             self.connection.query("set client_encoding = 'UTF8'").await?;
         }
+        Ok(())
+    }
+
+    async fn check_server_reads_it_as_we_did(&mut self, rendered: &Rendered<'_>) -> Result<(), Failure> {
+        self.speak_utf8().await?;
         if !self.connection.standard_strings && rendered.sql.contains("\\'") {
             let why = "standard_conforming_strings is off, so the server may end a string elsewhere than sqlfleet did";
             return Err(Failure::new(Cause::Refused, why).with_hint("write a quote inside a string as ''"));
@@ -156,7 +166,10 @@ impl Runner<'_> {
         let offset = error.position.map_or(0, |position| {
             rendered.sql.char_indices().nth(position.saturating_sub(1)).map_or(rendered.sql.len(), |(offset, _)| offset)
         });
-        let failure = error.failure().at_line(rendered.line_at(offset));
+        self.explain_standby(error.failure().at_line(rendered.line_at(offset)))
+    }
+
+    fn explain_standby(&self, failure: Failure) -> Failure {
         let is_standby = failure.cause == Cause::ReadOnly && self.connection.is_standby && !self.task.work.read_only;
         if is_standby { on_standby(failure) } else { failure }
     }

@@ -6,6 +6,7 @@ mod files;
 mod guard;
 mod output;
 mod run;
+mod transaction;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;

@@ -14,7 +14,7 @@ use sqlfleet_core::value::{Column, ColumnType, Value};
 use tokio_util::sync::CancellationToken;
 
 use super::errors::classify;
-use super::{Folder, files, guard};
+use super::{Folder, files, guard, transaction};
 use crate::rows::RowWriter;
 use crate::task::Recorder;
 use crate::{Contact, Report, Task};
@@ -28,7 +28,10 @@ pub(super) fn run(folder: &Folder, task: &Task) -> Report {
     let mut recorder = Recorder::new(&task.work);
     let result = open(folder, &task.database, task.work.read_only, &task.stop).and_then(|mut connection| {
         recorder.contact = Contact::Kept;
-        run_script(&mut connection, task, &mut recorder)
+        match task.work.receipts {
+            Some(receipts) => transaction::run(&connection, task, &mut recorder, receipts),
+            None => run_script(&mut connection, task, &mut recorder),
+        }
     });
     recorder.finish(result.map_err(|failure| match failure.cause {
         // A stop shows as an interrupt, or as a lock that was waited for no longer.
@@ -96,7 +99,7 @@ fn run_script(connection: &mut Connection, task: &Task, recorder: &mut Recorder)
     if connection.is_autocommit() { Ok(()) } else { Err(Failure::open_transaction()) }
 }
 
-fn run_statement(
+pub(super) fn run_statement(
     connection: &Connection,
     task: &Task,
     statement: &Statement,
@@ -121,6 +124,7 @@ fn run_statement(
             write_row(row, width, writer)?;
         }
     }
+    sqlfleet_hooks::reach("script-sent");
     // VACUUM and some pragmas change the file without the commit hook.
     if writes && connection.is_autocommit() {
         recorder.effects.saw_commit();

@@ -3,5 +3,6 @@
 mod azure;
 mod ending;
 mod harness;
+mod racing;
 mod schemas;
 mod warm;

@@ -49,3 +49,17 @@ fn nothing_falls_through_to_public() {
     }
     assert_eq!(marks(server, &database), "");
 }
+
+#[test]
+fn a_schema_has_its_own_receipts() {
+    let server = Postgres::shared();
+    let (agent, database) = (Agent::at(&server.target("*")), new_database(server));
+    server.sql(&database, "create schema a; create table a.marks (n int)");
+    let (mut seat, id) = (agent.seat(), uuid::Uuid::new_v4());
+    for _ in 0..2 {
+        let script = "insert into marks values (1); set search_path = public";
+        succeeds(&mut seat, in_schema("a", Task { id, ..agent.task(&database, Mode::ExactlyOnce, script) }));
+    }
+    let sql = "table a.marks; select count(*) from a.sqlfleet_receipts; select to_regclass('sqlfleet_receipts')";
+    assert_eq!(server.sql(&database, sql), ["1", "1", "NULL"]);
+}

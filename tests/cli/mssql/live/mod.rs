@@ -1,6 +1,7 @@
 //! Against the server that `SQLFLEET_TEST_MSSQL_URL` names: `cargo test --test cli mssql -- --ignored`.
 
 mod collecting;
+mod exactly_once;
 mod scripts;
 
 use sqlfleet_testkit::SqlServer;

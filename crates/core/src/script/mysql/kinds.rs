@@ -1,6 +1,7 @@
 //! What the text up to one delimiter can do. Under another delimiter than `;`, that may be several statements.
 
 use crate::script::Kind;
+use crate::script::error::Breach;
 use crate::script::lexer::{Token, TokenKind};
 
 /// Enough of a statement that changes rows, which may have millions.
@@ -30,6 +31,9 @@ const ADMINISTRATION: [&str; 12] = [
     "stop",
     "uninstall",
 ];
+
+const PLAIN_VERBS: [&str; 12] =
+    ["commit", "rollback", "start", "set", "create", "alter", "drop", "rename", "truncate", "grant", "revoke", "lock"];
 
 #[derive(Default)]
 pub struct Outline<'a> {
@@ -86,9 +90,15 @@ impl<'a> Outline<'a> {
         self.run_now().any(|clause| clause.first().is("execute"))
     }
 
-    /// Each of these three gives the first word of the statement that it finds.
+    /// Each of these four gives the first word of the statement that it finds.
     pub fn read_only_breach(&self) -> Option<Token<'a>> {
         self.clauses.iter().find(|clause| clause.escapes_read_only()).map(Clause::first)
+    }
+
+    pub fn transaction_breach(&self) -> Option<(Token<'a>, Breach)> {
+        // Among the clauses of a compound statement are some, such as END IF, that are no statements.
+        let is_statement = |clause: &&Clause<'a>| self.clauses.len() == 1 || clause.first().is_any(&PLAIN_VERBS);
+        self.clauses.iter().filter(is_statement).find_map(|clause| Some((clause.first(), clause.breach()?)))
     }
 
     pub fn local_load(&self) -> Option<Token<'a>> {
@@ -144,6 +154,29 @@ impl<'a> Clause<'a> {
         self.first().is("set") && self.0.iter().filter(|token| is_outermost(token)).any(names_one)
     }
 
+    fn breach(&self) -> Option<Breach> {
+        let sets = |word| self.first().is("set") && self.0.iter().take(3).any(|token| token.is(word));
+        match kind(&self.0) {
+            Kind::Rollback if self.has(&["to"]) => None,
+            Kind::Commit | Kind::Rollback => Some(Breach::Controls),
+            Kind::Definition | Kind::Staged => Some(Breach::Commits),
+            _ if self.has(&["load", "index"]) => Some(Breach::Commits),
+            _ if sets("transaction") || sets("autocommit") => Some(Breach::Controls),
+            // Under another role, the receipt might be out of reach.
+            _ if self.first().is("set") && self.has(&["set", "role"]) => Some(Breach::IsNotUndone),
+            _ => self.sets_for_all().then_some(Breach::IsNotUndone),
+        }
+    }
+
+    fn sets_for_all(&self) -> bool {
+        let names_the_scope = |run: &[Token<'_>]| {
+            let is_assigned = |token: &Token<'_>| token.is("set") || token.text == ",";
+            let scope = run[1..].iter().find(|token| token.text != "@");
+            is_assigned(&run[0]) && scope.is_some_and(|scope| scope.is_any(&["global", "persist", "persist_only"]))
+        };
+        self.first().is("set") && self.0.windows(4).any(names_the_scope)
+    }
+
     fn escapes_read_only(&self) -> bool {
         let first = self.first();
         // Strings count too, as PREPARE and EXECUTE IMMEDIATE run them.
@@ -152,14 +185,10 @@ impl<'a> Clause<'a> {
             ["tx_read_only", "transaction_read_only", "read write"].iter().any(|words| text.contains(words))
         };
         let only_reads = first.is_any(&["select", "show", "with", "explain"]) || first.text == "(";
-        let sets_for_all = |run: &[Token<'_>]| {
-            let is_assigned = |token: &Token<'_>| token.is("set") || token.text == ",";
-            let scope = run[1..].iter().find(|token| token.text != "@");
-            is_assigned(&run[0]) && scope.is_some_and(|scope| scope.is_any(&["global", "persist", "persist_only"]))
-        };
         first.is_any(&ADMINISTRATION)
             || (first.is("start") && !self.has(&["start", "transaction"]))
-            || (first.is("set") && (self.0.windows(4).any(sets_for_all) || self.has(&["set", "password"])))
+            || self.sets_for_all()
+            || (first.is("set") && self.has(&["set", "password"]))
             || self.has(&["into", "outfile"])
             || self.has(&["into", "dumpfile"])
             || (!only_reads && (self.has(&["read", "write"]) || self.0.iter().any(names_the_guard)))

@@ -96,6 +96,9 @@ fn finish(builder: &mut Builder<'_>, outline: &mut Outline<'_>, has_quoted_set: 
     if let Some(first) = outline.read_only_breach().filter(|_| builder.rules.read_only) {
         return refuse(first, Problem::UndoesReadOnly(format!("this {}", first.text.to_ascii_uppercase())));
     }
+    if let Some((first, breach)) = outline.transaction_breach().filter(|_| builder.rules.exactly_once) {
+        return refuse(first, breach.by(first.text));
+    }
     if let Some(first) = outline.local_load() {
         let why = "LOAD DATA LOCAL would read a file on the machine that runs sqlfleet; write the rows as INSERTs, or \
                    put the file on the server and drop LOCAL";

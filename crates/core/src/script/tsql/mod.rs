@@ -6,6 +6,7 @@ mod sqlcmd;
 use std::ops::Range;
 
 use super::builder::Builder;
+use super::error::Breach;
 use super::lexer::{Lexer, Syntax, Token, is_word_byte};
 use super::{Extra, Problem, ScriptError};
 use shape::Shape;
@@ -39,6 +40,10 @@ pub fn split(builder: &mut Builder<'_>) -> Result<(), ScriptError> {
         }
         let word = keyword(builder.text, token);
         check(builder, shape.previous(), &word).map_err(|problem| lexer.error(token.start, problem))?;
+        // A module's body doesn't run now.
+        if builder.rules.exactly_once && !shape.defines_module() {
+            check_fits_transaction(shape.previous(), &word).map_err(|problem| lexer.error(token.start, problem))?;
+        }
         shape.push(token, word, builder.depth);
         builder.push(token)?;
     }
@@ -69,6 +74,20 @@ fn check(builder: &Builder<'_>, previous: &str, word: &str) -> Result<(), Proble
         _ => return Ok(()),
     };
     Err(Problem::UndoesReadOnly(format!("this {}", escape.to_ascii_uppercase())))
+}
+
+fn check_fits_transaction(previous: &str, word: &str) -> Result<(), Problem> {
+    let both = || format!("{previous} {word}");
+    Err(match (previous, word) {
+        // These name a right, as in GRANT BACKUP DATABASE.
+        ("grant" | "deny" | "revoke", _) => return Ok(()),
+        ("begin", "tran" | "transaction" | "distributed") => Breach::Controls.by(&both()),
+        (_, "commit" | "rollback" | "implicit_transactions") => Breach::Controls.by(word),
+        ("create" | "alter" | "drop", "database" | "fulltext") => Breach::RunsOutside.by(&both()),
+        (_, "backup" | "restore" | "reconfigure" | "kill" | "shutdown") => Breach::RunsOutside.by(word),
+        ("dbcc", "shrinkdatabase" | "shrinkfile") => Breach::RunsOutside.by(&both()),
+        _ => return Ok(()),
+    })
 }
 
 /// Comments go too, since the server keeps them as part of a procedure's definition.

@@ -103,6 +103,10 @@ impl Shape {
         &self.previous
     }
 
+    pub fn defines_module(&self) -> bool {
+        self.defines_module
+    }
+
     /// `word` is the token as a keyword, and `depth` counts the parentheses around it.
     pub fn push(&mut self, token: Token<'_>, word: String, depth: usize) {
         if token.kind == TokenKind::Symbol(b';') {

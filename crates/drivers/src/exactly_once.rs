@@ -1,0 +1,240 @@
+//! Runs a script in one transaction with its receipt, on any engine.
+//!
+//! The receipt is inserted first, so that racing attempts wait on its key, and sealed last. A receipt that another
+//! attempt can see is therefore sealed, or was committed with only a part of the script.
+//!
+//! A run can be dropped at any wait, so the effect is set before each step to what it would be if that got no answer.
+
+use sqlfleet_core::effect::Effect;
+use sqlfleet_core::failure::{Cause, Failure};
+use sqlfleet_core::script::Statement;
+
+use crate::Task;
+use crate::receipts::{COLUMNS, Receipts};
+use crate::task::Recorder;
+
+/// A session in its target.
+pub(crate) trait Target {
+    /// What follows the columns in `CREATE TABLE`.
+    const TABLE_OPTIONS: &str = "";
+
+    /// In full, so that no setting of the script's can move it.
+    fn receipts_table(&self) -> String;
+
+    fn recorder(&mut self) -> &mut Recorder;
+
+    /// Whether every request has been answered.
+    fn is_at_rest(&self) -> bool;
+
+    /// Runs a statement of our own, and returns its values as text.
+    async fn query(&mut self, sql: &str) -> Result<Vec<String>, Failure>;
+
+    /// Whether a rollback undoes the writes to every table that the script is known to reach.
+    async fn can_roll_back(&mut self) -> Result<bool, Failure> {
+        Ok(true)
+    }
+
+    async fn begin(&mut self) -> Result<(), Failure>;
+
+    /// Whether the statement runs code that is able to end the transaction.
+    fn may_escape(&self, _statement: &Statement) -> bool {
+        false
+    }
+
+    async fn run(&mut self, statement: &Statement) -> Result<(), Failure>;
+
+    /// Whether the statement that has just run ended the transaction, other than by the rollback that an error brings.
+    async fn has_escaped(&mut self, statement: &Statement, failure: Option<&Failure>) -> Result<bool, Failure>;
+
+    /// Undoes those of the script's settings that would hinder the seal.
+    async fn restore(&mut self) -> Result<(), Failure>;
+
+    async fn commit(&mut self) -> Result<(), Failure>;
+
+    /// Returns whether every write was undone. Afterwards each statement commits by itself.
+    async fn roll_back(&mut self) -> Result<bool, Failure>;
+}
+
+#[derive(PartialEq)]
+enum Receipt {
+    Missing,
+    Open,
+    Sealed,
+}
+
+struct Attempt<'a, T> {
+    target: &'a mut T,
+    task: &'a Task,
+    receipts: Receipts,
+    table: String,
+    /// The open receipt is committed before the script begins, because a crash might not undo the script's writes.
+    is_ahead: bool,
+    has_escaped: bool,
+    has_sent_commit: bool,
+}
+
+pub(crate) async fn run(target: &mut impl Target, task: &Task, receipts: Receipts) -> Result<(), Failure> {
+    let table = target.receipts_table();
+    let mut attempt =
+        Attempt { target, task, receipts, table, is_ahead: false, has_escaped: false, has_sent_commit: false };
+    attempt.set_effect(Effect::None);
+    attempt.prepare_table().await?;
+    attempt.is_ahead = !attempt.target.can_roll_back().await?;
+    if !attempt.open_receipt().await? {
+        return attempt.follow_receipt().await;
+    }
+    match attempt.run_and_commit().await {
+        Ok(()) => Ok(()),
+        Err(failure) => attempt.settle(failure).await,
+    }
+}
+
+impl<T: Target> Attempt<'_, T> {
+    fn set_effect(&mut self, effect: Effect) {
+        self.target.recorder().effects.overrule(effect);
+    }
+
+    fn set_doubt(&mut self, is_in_doubt: bool) {
+        self.set_effect(if is_in_doubt || self.is_ahead { Effect::Unknown } else { Effect::None });
+    }
+
+    /// Creates the table only if it is missing, as that takes more rights than using it.
+    async fn prepare_table(&mut self) -> Result<(), Failure> {
+        let count_old = self.receipts.count_old(&self.table);
+        match self.target.query(&count_old).await {
+            Ok(count) if count == ["0"] => Ok(()),
+            Ok(_) => match self.target.query(&self.receipts.prune(&self.table)).await {
+                Err(failure) if !self.target.is_at_rest() => Err(failure),
+                _ => Ok(()),
+            },
+            Err(failure) if failure.cause == Cause::MissingObject => {
+                let create = format!("create table {} ({COLUMNS}){}", self.table, T::TABLE_OPTIONS);
+                let Err(failure) = self.target.query(&create).await else { return Ok(()) };
+                // Another attempt may have been quicker.
+                if self.target.is_at_rest() && self.target.query(&count_old).await.is_ok() {
+                    return Ok(());
+                }
+                Err(failure.with_hint(format!("exactly-once needs a table for its receipts: {create}")))
+            }
+            Err(failure) => Err(failure),
+        }
+    }
+
+    /// Returns false, with no transaction open, if there is one already.
+    async fn open_receipt(&mut self) -> Result<bool, Failure> {
+        self.task.check_not_stopped()?;
+        self.target.begin().await?;
+        match self.target.query(&self.receipts.open(&self.table, self.task.id)).await {
+            Err(failure) if failure.cause == Cause::Constraint => self.target.roll_back().await.map(|_| false),
+            opened => opened.map(|_| true),
+        }
+    }
+
+    async fn read_receipt(&mut self) -> Result<Receipt, Failure> {
+        let sql = format!("select is_sealed from {} where {}", self.table, self.receipts.key(self.task.id));
+        Ok(match self.target.query(&sql).await?.first().map(String::as_str) {
+            None => Receipt::Missing,
+            Some("1") => Receipt::Sealed,
+            Some(_) => Receipt::Open,
+        })
+    }
+
+    fn delete_receipt(&self) -> String {
+        format!("delete from {} where {}", self.table, self.receipts.key(self.task.id))
+    }
+
+    async fn follow_receipt(&mut self) -> Result<(), Failure> {
+        match self.read_receipt().await? {
+            Receipt::Sealed => {
+                self.set_effect(Effect::Applied);
+                let note = "the receipt shows that an earlier attempt committed, so the script was not sent again";
+                self.target.recorder().transcript.message(note.to_owned());
+                Ok(())
+            }
+            Receipt::Open => {
+                self.set_effect(Effect::Unknown);
+                let why = "an earlier attempt left its receipt open, so a part of the script may have committed";
+                let hint = format!("check the target; to let the script run there again: {}", self.delete_receipt());
+                Err(Failure::new(Cause::Refused, why).with_hint(hint))
+            }
+            Receipt::Missing => Err(Failure::new(Cause::Conflict, "another attempt took its receipt back meanwhile")),
+        }
+    }
+
+    async fn run_and_commit(&mut self) -> Result<(), Failure> {
+        if self.is_ahead {
+            self.target.commit().await?;
+            self.target.begin().await?;
+        }
+        for statement in self.task.work.script.statements() {
+            self.task.check_not_stopped()?;
+            self.run_statement(statement).await.map_err(|failure| failure.at_line(statement.line))?;
+        }
+        self.target.restore().await?;
+        let seal = format!("update {} set is_sealed = 1 where {}", self.table, self.receipts.key(self.task.id));
+        self.target.query(&seal).await?;
+        if self.read_receipt().await? != Receipt::Sealed {
+            return Err(Failure::new(Cause::Refused, "the script removed its own receipt, so it was rolled back"));
+        }
+        self.task.check_not_stopped()?;
+        self.has_sent_commit = true;
+        self.set_doubt(true);
+        self.target.commit().await?;
+        self.set_effect(Effect::Applied);
+        Ok(())
+    }
+
+    async fn run_statement(&mut self, statement: &Statement) -> Result<(), Failure> {
+        self.has_escaped = self.target.may_escape(statement);
+        self.set_doubt(self.has_escaped);
+        let result = self.target.run(statement).await;
+        if !self.target.is_at_rest() {
+            return result;
+        }
+        match self.target.has_escaped(statement, result.as_ref().err()).await {
+            Ok(has_escaped) => self.has_escaped = has_escaped,
+            Err(failure) => return result.and(Err(failure)),
+        }
+        self.set_doubt(self.has_escaped);
+        if !self.has_escaped {
+            return result;
+        }
+        let failure = result.err().unwrap_or(Failure::new(Cause::Refused, "the statement ended the transaction"));
+        Err(failure
+            .with_hint("code that it calls commits or rolls back, which exactly-once can't cover; check the target"))
+    }
+
+    /// Rolls back, and leaves a receipt just where the script must not run again.
+    async fn settle(&mut self, failure: Failure) -> Result<(), Failure> {
+        // Where the target can't be asked, the effect stands as it is, and the next attempt reads the receipt.
+        if self.target.is_at_rest()
+            && let Ok(effect) = self.find_effect().await
+        {
+            self.set_effect(effect);
+            if effect == Effect::Applied {
+                return Ok(());
+            }
+        }
+        Err(failure)
+    }
+
+    async fn find_effect(&mut self) -> Result<Effect, Failure> {
+        let is_undone = self.target.roll_back().await?;
+        let left = match (is_undone, self.has_escaped) {
+            (false, _) => Effect::Partial,
+            (true, true) => Effect::Unknown,
+            (true, false) => Effect::None,
+        };
+        if left != Effect::None {
+            self.set_effect(left);
+        }
+        let mend = match (self.read_receipt().await?, left) {
+            (Receipt::Sealed, _) if self.has_sent_commit => return Ok(Effect::Applied),
+            (Receipt::Open, _) if !self.is_ahead => return Ok(Effect::Partial),
+            (Receipt::Open, Effect::None) => self.delete_receipt(),
+            (Receipt::Missing, Effect::Partial | Effect::Unknown) => self.receipts.open(&self.table, self.task.id),
+            _ => return Ok(left),
+        };
+        self.target.query(&mend).await.map(|_| left)
+    }
+}

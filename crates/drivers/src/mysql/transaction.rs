@@ -1,0 +1,91 @@
+//! The transaction of an exactly-once script. A procedure can end it, and a table can stand outside it.
+
+use sqlfleet_core::failure::{Cause, Failure};
+use sqlfleet_core::script::{Kind, Statement};
+
+use super::run::Runner;
+use super::{leftovers, quote_name};
+use crate::exactly_once::Target;
+use crate::receipts::TABLE;
+use crate::task::Recorder;
+
+const RESTORE: &str = "set names utf8mb4, sql_select_limit = default, completion_type = 0";
+const NO_SUCH_SAVEPOINT: &str = "1305";
+
+impl Target for Runner<'_> {
+    const TABLE_OPTIONS: &'static str = " engine = InnoDB";
+
+    fn receipts_table(&self) -> String {
+        format!("{}.{TABLE}", quote_name(&self.task.database))
+    }
+
+    fn recorder(&mut self) -> &mut Recorder {
+        self.recorder
+    }
+
+    fn is_at_rest(&self) -> bool {
+        self.connection.unanswered() == 0
+    }
+
+    async fn query(&mut self, sql: &str) -> Result<Vec<String>, Failure> {
+        Ok(self.connection.query(sql).await?.concat())
+    }
+
+    async fn can_roll_back(&mut self) -> Result<bool, Failure> {
+        let tables = self.query(&leftovers::tables_without_transactions(self.task)).await?;
+        if tables.iter().any(|table| table == TABLE) {
+            return Err(Failure::new(Cause::Refused, format!("the table {TABLE} can't roll back"))
+                .with_hint(format!("use ALTER TABLE {TABLE} ENGINE = InnoDB")));
+        }
+        self.may_keep_writes = !tables.is_empty();
+        Ok(tables.is_empty())
+    }
+
+    /// Without autocommit, what a procedure writes after ending the transaction still waits for a commit. If this
+    /// machine vanishes between two statements, the server must soon give up the script's locks.
+    async fn begin(&mut self) -> Result<(), Failure> {
+        self.query("set autocommit = 0, completion_type = 0, wait_timeout = 60; start transaction").await.map(drop)
+    }
+
+    fn may_escape(&self, statement: &Statement) -> bool {
+        statement.kind == Kind::Procedure
+    }
+
+    async fn run(&mut self, statement: &Statement) -> Result<(), Failure> {
+        // It goes with the transaction, and so tells this one from another that the procedure began.
+        if self.may_escape(statement) {
+            self.query("savepoint sqlfleet").await?;
+        }
+        self.run_in_utf8(statement).await
+    }
+
+    async fn has_escaped(&mut self, statement: &Statement, failure: Option<&Failure>) -> Result<bool, Failure> {
+        if !self.may_escape(statement) {
+            return Ok(failure.is_none() && !self.connection.in_transaction());
+        }
+        match self.query("release savepoint sqlfleet").await {
+            // A deadlock rolls back too. A commit before it shows in the receipt, unless that was committed ahead.
+            Err(gone) if gone.code.as_deref() == Some(NO_SUCH_SAVEPOINT) => {
+                Ok(self.may_keep_writes || failure.is_none_or(|failure| failure.cause != Cause::Conflict))
+            }
+            released => released.map(|_| false),
+        }
+    }
+
+    async fn restore(&mut self) -> Result<(), Failure> {
+        self.query(RESTORE).await.map(drop)
+    }
+
+    async fn commit(&mut self) -> Result<(), Failure> {
+        self.query("commit").await.map(drop)
+    }
+
+    async fn roll_back(&mut self) -> Result<bool, Failure> {
+        self.query("rollback and no chain no release").await?;
+        if self.connection.warnings > 0 {
+            self.read_conditions().await?;
+        }
+        self.query(&format!("{RESTORE}, autocommit = 1")).await?;
+        Ok(!self.has_kept_writes)
+    }
+}

@@ -1,0 +1,61 @@
+//! The transaction of an exactly-once script. Inside it, the server refuses a procedure's own `COMMIT` or `ROLLBACK`.
+
+use sqlfleet_core::failure::Failure;
+use sqlfleet_core::script::Statement;
+
+use super::run::Runner;
+use crate::exactly_once::Target;
+use crate::output::quote;
+use crate::receipts::TABLE;
+use crate::task::Recorder;
+
+/// Deferred triggers fire first, while the script's role and search path still hold. History says that the script has
+/// run once the commit returns, so that must not return early.
+const RESTORE: &str = "
+    set constraints all immediate; reset session authorization; reset role; set local statement_timeout = 0;
+    select pg_catalog.set_config('synchronous_commit', 'on', true)
+    where pg_catalog.current_setting('synchronous_commit') = 'off'";
+
+impl Target for Runner<'_> {
+    fn receipts_table(&self) -> String {
+        format!("{}.{TABLE}", quote(self.task.schema.as_deref().unwrap_or("public")))
+    }
+
+    fn recorder(&mut self) -> &mut Recorder {
+        self.recorder
+    }
+
+    fn is_at_rest(&self) -> bool {
+        !self.connection.is_busy()
+    }
+
+    async fn query(&mut self, sql: &str) -> Result<Vec<String>, Failure> {
+        Ok(self.connection.query(sql).await?.concat())
+    }
+
+    /// If this machine vanishes between two statements, the server must soon give up the script's locks.
+    async fn begin(&mut self) -> Result<(), Failure> {
+        self.query("begin; set local idle_in_transaction_session_timeout = '60s'").await.map(drop)
+    }
+
+    async fn run(&mut self, statement: &Statement) -> Result<(), Failure> {
+        self.run_statement(statement).await
+    }
+
+    async fn has_escaped(&mut self, _: &Statement, _: Option<&Failure>) -> Result<bool, Failure> {
+        Ok(!self.connection.in_transaction)
+    }
+
+    async fn restore(&mut self) -> Result<(), Failure> {
+        self.speak_utf8().await?;
+        self.query(RESTORE).await.map(drop)
+    }
+
+    async fn commit(&mut self) -> Result<(), Failure> {
+        self.query("commit").await.map(drop)
+    }
+
+    async fn roll_back(&mut self) -> Result<bool, Failure> {
+        self.query("rollback").await.map(|_| true)
+    }
+}
