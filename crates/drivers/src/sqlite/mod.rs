@@ -61,14 +61,15 @@ impl Driver for Folder {
     }
 
     async fn output(self: Arc<Self>, database: &str) -> Result<Box<dyn Output>, Failure> {
-        let database = database.to_owned();
+        let (database, stop) = (database.to_owned(), CancellationToken::new());
+        let interrupt = stop.clone();
         let open = move |folder: &Self| {
             // Unlike a target, an output is made if it is missing. If that fails, opening it says why.
             let _ = std::fs::File::create_new(folder.path.join(&database));
-            run::open(folder, &database, false, &CancellationToken::new())
+            run::open(folder, &database, false, &interrupt)
         };
         let connection = self.blocking(open).await?;
-        Ok(Box::new(output::Writer::new(connection)))
+        Ok(Box::new(output::Writer::new(connection, stop)))
     }
 }
 

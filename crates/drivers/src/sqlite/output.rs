@@ -8,6 +8,7 @@ use sqlfleet_core::failure::Failure;
 use sqlfleet_core::fit::{Cell, Holds, Misfit};
 use sqlfleet_core::table_name::TableName;
 use sqlfleet_core::value::{ColumnType, Value};
+use tokio_util::sync::CancellationToken;
 
 use super::errors::classify;
 use crate::blocking;
@@ -16,15 +17,19 @@ use crate::output::{Load, Output, OutputColumn, OutputType, quote};
 const TEXT: Holds = Holds::Text { most: None, nul: true };
 const REAL: Holds = Holds::Float { single: false, finite: false };
 
-pub struct Writer(Arc<Mutex<Connection>>);
+pub struct Writer {
+    connection: Arc<Mutex<Connection>>,
+    /// Interrupts the connection's statement.
+    stop: CancellationToken,
+}
 
 impl Writer {
-    pub fn new(connection: Connection) -> Self {
-        Self(Arc::new(Mutex::new(connection)))
+    pub fn new(connection: Connection, stop: CancellationToken) -> Self {
+        Self { connection: Arc::new(Mutex::new(connection)), stop }
     }
 
     async fn with<T: Send + 'static>(&self, work: impl FnOnce(&Connection) -> T + Send + 'static) -> T {
-        let connection = self.0.clone();
+        let connection = self.connection.clone();
         blocking(move || work(&connection.lock().unwrap_or_else(PoisonError::into_inner))).await
     }
 }
@@ -78,6 +83,9 @@ impl Output for Writer {
     }
 
     async fn close(self: Box<Self>) {
+        // A statement whose wait was dropped runs on in its thread, and holds the file's lock.
+        self.stop.cancel();
+        self.with(|_| ()).await;
         blocking(move || drop(self)).await;
     }
 }

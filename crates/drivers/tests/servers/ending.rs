@@ -2,8 +2,9 @@
 
 use sqlfleet_core::failure::Cause;
 use sqlfleet_core::step::Mode;
+use sqlfleet_drivers::output::Output;
 use sqlfleet_drivers::{Report, Task};
-use sqlfleet_testkit::{Mariadb, Postgres, Server, SqlServer, wait_until};
+use sqlfleet_testkit::{Mariadb, Postgres, Server, SqlServer, Sqlite, wait_until};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
@@ -74,17 +75,31 @@ fn a_lost_agents_sessions_are_all_ended(server: &dyn Server) {
     other.assert_ran_until_stopped();
 }
 
+#[test]
+fn closing_an_output_frees_a_sqlite_file() {
+    let server = Sqlite::own();
+    let (database, agent) = (new_database(&server), Agent::at(&server.target("*")));
+    RUNTIME.block_on(async {
+        let mut writer = agent.driver.clone().output(&database).await.unwrap();
+        writer.begin().await.unwrap();
+        abandon(writer, server.phrases().endless).await;
+    });
+    succeeds(&mut agent.seat(), agent.task(&database, Mode::AsIs, "insert into marks values (1)"));
+}
+
+async fn abandon(mut writer: Box<dyn Output>, sql: &str) {
+    // One poll sends the statement.
+    tokio::select! {
+        biased;
+        _ = writer.query(sql) => panic!("it has no end"),
+        () = std::future::ready(()) => {}
+    }
+    writer.close().await;
+}
+
 fn closing_an_output_ends_its_statement(server: &dyn Server) {
     let (database, agent) = (new_database(server), Agent::at(&server.target("*")));
-    let mut writer = RUNTIME.block_on(agent.driver.clone().output(&database)).unwrap();
-    RUNTIME.block_on(async {
-        // One poll sends the statement.
-        tokio::select! {
-            biased;
-            _ = writer.query(server.phrases().endless) => panic!("it has no end"),
-            () = std::future::ready(()) => {}
-        }
-        writer.close().await;
-    });
+    let writer = RUNTIME.block_on(agent.driver.clone().output(&database)).unwrap();
+    RUNTIME.block_on(abandon(writer, server.phrases().endless));
     wait_until("the session has gone", || server.sessions(&database) == 0);
 }
