@@ -78,10 +78,7 @@ impl User {
 
     /// For each target of the last execution: its lifecycle, effect and attempts.
     pub fn outcomes(&self) -> Vec<String> {
-        let outcome = |target: &Value| {
-            format!("{} {} {}", target["lifecycle"], target["effect"], target["attempts"]).replace('"', "")
-        };
-        self.targets().iter().map(outcome).collect()
+        crate::agents::outcomes(&self.last(), 0)
     }
 
     /// Whether any file of the default job database has these bytes.
@@ -103,6 +100,12 @@ impl Running {
 
     pub fn finish(mut self) -> Ran {
         self.0.take().unwrap().wait_with_output().unwrap().into()
+    }
+}
+
+impl From<Child> for Running {
+    fn from(child: Child) -> Self {
+        Self(Some(child))
     }
 }
 

@@ -1,10 +1,12 @@
 //! The `sqlfleet` binary against real servers. One test program, so that it links once and shares its servers.
 
+mod agents;
 mod commands;
 mod conformance;
 mod files;
 mod fleet_file;
 mod harness;
+mod jobs;
 mod mssql;
 mod mysql;
 mod pairs;

@@ -1,6 +1,6 @@
 //! Commands whose job database is on PostgreSQL.
 
-use sqlfleet_testkit::{Postgres, Server, wait_until};
+use sqlfleet_testkit::{Postgres, Proxy, Server, wait_until};
 
 use super::set_up;
 use crate::harness::{Tenants, User};
@@ -41,11 +41,13 @@ fn a_command_frozen_past_its_lease_starts_nothing_more() {
 #[test]
 fn a_command_that_loses_its_job_database_stops_at_the_servers() {
     let (mut user, tenants) = set_up(1);
-    let jobs = with_job_database(&mut user);
-    let running = user.start(&["exec", &tenants.all, "-c", &tenants.slow_script()]);
+    let (jobs, proxy) = (with_job_database(&mut user), Proxy::to(Postgres::shared().port));
+    let through_proxy = Postgres::target_through(proxy.port, &jobs.names[0]);
+    let running = user.start(&["exec", &tenants.all, "-c", &tenants.slow_script(), "--job-db", &through_proxy]);
     tenants.wait_for_mark(0);
+    proxy.refuse_new_connections(true);
     let sql = format!("select pg_terminate_backend(pid) from pg_stat_activity where datname = '{}'", jobs.names[0]);
     Postgres::shared().sql("postgres", &sql);
-    running.finish().exits(1).says("the job database failed");
+    running.finish().exits(1).says("the run was stopped");
     assert_eq!(tenants.sessions(), 0);
 }
