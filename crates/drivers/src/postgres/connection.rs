@@ -111,6 +111,8 @@ impl Connection {
         self.resetting = 0;
         self.catch_up().await?;
         self.answer().await?;
+        // The runtime learns of a socket's end only between tasks.
+        tokio::task::yield_now().await;
         if self.wire.is_quiet() { Ok(()) } else { Err(Failure::new(Cause::ConnectionLost, "the session has ended")) }
     }
 
