@@ -25,7 +25,7 @@ create table definitions (
     primary key (kind, name)
 );
 
-create table jobs (
+create table saved_jobs (
     job_key bigint primary key,
     id text not null,
     name text not null,
@@ -42,7 +42,7 @@ create table jobs (
     fired_until bigint
 ) {clustered};
 
-create index jobs_by_next_slot on jobs (next_slot) where enabled = 1 and next_slot is not null;
+create index saved_jobs_by_next_slot on saved_jobs (next_slot) where enabled = 1 and next_slot is not null;
 
 -- The steps of every version.
 create table job_steps (

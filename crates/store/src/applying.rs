@@ -33,7 +33,7 @@ impl Store {
     /// Returns the job as it was, if there is one.
     pub fn set_job_enabled(&self, name: &str, enabled: bool) -> Result<Option<JobRecord>> {
         self.change_job(name, |tx, job| {
-            tx.execute("update jobs set enabled = $2 where job_key = $1", params![job, enabled]).map(drop)
+            tx.execute("update saved_jobs set enabled = $2 where job_key = $1", params![job, enabled]).map(drop)
         })
     }
 
@@ -117,7 +117,7 @@ fn write_jobs(tx: &mut Transaction<'_>, saved: &Saved, wanted: &BTreeMap<String,
 }
 
 fn update_job(tx: &mut Transaction<'_>, key: JobKey, job: &Job, version: u32, timing: Timing) -> Result<()> {
-    let sql = "update jobs set description = $2, enabled = $3, version = $4, schedule = $5, schedule_time = $6,
+    let sql = "update saved_jobs set description = $2, enabled = $3, version = $4, schedule = $5, schedule_time = $6,
         next_slot = $7 where job_key = $1";
     let (schedule, Timing { schedule_time, next_slot, .. }) = (job.schedule.as_ref().map(Json), timing);
     tx.execute(sql, params![key, job.description, job.enabled, version, schedule, schedule_time, next_slot]).map(drop)
@@ -128,7 +128,7 @@ fn delete_job(tx: &mut Transaction<'_>, job: JobKey) -> Result<()> {
     let deletes = [
         "delete from scripts where script_key in (select script_key from job_steps where job_key = $1)",
         "delete from job_steps where job_key = $1",
-        "delete from jobs where job_key = $1",
+        "delete from saved_jobs where job_key = $1",
     ];
     deletes.into_iter().try_for_each(|sql| tx.execute(sql, params![job]).map(drop))
 }
@@ -146,7 +146,7 @@ impl<'a> NewRows<'a> {
     fn new(first_key: i64) -> Self {
         Self {
             next_key: first_key,
-            jobs: Bulk::new("jobs", [
+            jobs: Bulk::new("saved_jobs", [
                 "job_key", "id", "name", "folded_name", "description", "enabled", "version", "schedule",
                 "schedule_time", "next_slot",
             ]),

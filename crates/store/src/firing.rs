@@ -24,8 +24,7 @@ impl Store {
 
     /// The enabled jobs whose slot has come.
     pub fn overdue_jobs(&self) -> Result<Vec<String>> {
-        let sql =
-            "select name from jobs where enabled = 1 and next_slot is not null and next_slot <= $1 order by next_slot";
+        let sql = "select name from saved_jobs where enabled = 1 and next_slot is not null and next_slot <= $1 order by next_slot";
         self.read(|tx| tx.all(sql, params![tx.now], |row| row.get()))
     }
 }
@@ -40,7 +39,7 @@ fn is_paused(tx: &mut Transaction<'_>) -> Result<bool> {
 }
 
 pub(crate) fn next_slot(tx: &mut Transaction<'_>) -> Result<Option<Timestamp>> {
-    let sql = "select next_slot from jobs where enabled = 1 and next_slot is not null order by next_slot limit 1";
+    let sql = "select next_slot from saved_jobs where enabled = 1 and next_slot is not null order by next_slot limit 1";
     if is_paused(tx)? { Ok(None) } else { tx.first(sql, params![]) }
 }
 
@@ -48,7 +47,7 @@ pub(crate) fn fire(tx: &mut Transaction<'_>) -> Result<()> {
     if is_paused(tx)? {
         return Ok(());
     }
-    let sql = "select job_key, version, schedule, schedule_time, next_slot from jobs
+    let sql = "select job_key, version, schedule, schedule_time, next_slot from saved_jobs
                where enabled = 1 and next_slot is not null and next_slot <= $1 order by next_slot limit $2";
     let due: Vec<(JobKey, u32, Schedule, Timestamp, Timestamp)> =
         tx.all(sql, params![tx.now, MOST_AT_ONCE], |row| {
@@ -58,7 +57,7 @@ pub(crate) fn fire(tx: &mut Transaction<'_>) -> Result<()> {
         if schedule.fires(saved, slot, tx.now) {
             starting::start_job(tx, &Start { id: Uuid::new_v4(), job, version, slot: Some(slot), by: "schedule" })?;
         }
-        let sql = "update jobs set next_slot = $2, fired_until = $3 where job_key = $1";
+        let sql = "update saved_jobs set next_slot = $2, fired_until = $3 where job_key = $1";
         tx.execute(sql, params![job, schedule.slot_after(saved, tx.now), tx.now])?;
     }
     Ok(())

@@ -84,7 +84,7 @@ impl Store {
                 None => newest(tx, most)?,
                 Some(name) => {
                     let job: Option<JobKey> =
-                        tx.first("select job_key from jobs where folded_name = $1", params![folded(name)])?;
+                        tx.first("select job_key from saved_jobs where folded_name = $1", params![folded(name)])?;
                     let job = job.ok_or_else(|| StoreError::NoSuchJob(name.to_owned()))?;
                     let sql =
                         "select execution_key from executions where job_key = $1 order by execution_key desc limit $2";
@@ -147,7 +147,7 @@ pub(crate) fn load(tx: &mut Transaction<'_>, key: ExecutionKey) -> Result<Execut
     }
     let sql = "select e.id, j.name, job_version, lifecycle, started_by, create_time, start_time, end_time,
                       (select count(*) from job_steps where job_key = e.job_key and version = e.job_version)
-               from executions e left join jobs j using (job_key) where execution_key = $1";
+               from executions e left join saved_jobs j using (job_key) where execution_key = $1";
     let mut found = tx.all(sql, params![key], |row| {
         Ok(Execution {
             key,

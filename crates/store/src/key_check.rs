@@ -15,7 +15,7 @@ impl Store {
 }
 
 fn holds_secrets(tx: &mut Transaction<'_>) -> Result<bool> {
-    let sql = "select j.job_key from jobs j
+    let sql = "select j.job_key from saved_jobs j
         join job_steps s on s.job_key = j.job_key and s.version = j.version
         join scripts c on c.script_key = s.script_key
         where c.sealed is not null limit 1";

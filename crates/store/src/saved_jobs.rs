@@ -14,7 +14,7 @@ macro_rules! select_jobs {
     ($rest:literal) => {
         concat!(
             "select job_key, id, name, description, enabled, version, schedule, schedule_time, next_slot, fired_until
-             from jobs ",
+             from saved_jobs ",
             $rest
         )
     };
@@ -55,7 +55,7 @@ impl Store {
         self.read(|tx| {
             // First, so that a change made while the rest is read makes this stale.
             let revision = tx.one("select revision from counters", params![])?;
-            let sql = "select j.job_key, s.script_key, s.definition, c.script, c.sealed from jobs j
+            let sql = "select j.job_key, s.script_key, s.definition, c.script, c.sealed from saved_jobs j
                 join job_steps s on s.job_key = j.job_key and s.version = j.version
                 join scripts c on c.script_key = s.script_key
                 order by j.job_key, s.step_id";

@@ -54,7 +54,7 @@ impl Store {
     pub fn start_job(&self, name: &str, version: Option<u32>, started_by: &str) -> Result<Execution> {
         let id = Uuid::new_v4();
         self.write(|tx| {
-            let sql = "select job_key, version from jobs where folded_name = $1";
+            let sql = "select job_key, version from saved_jobs where folded_name = $1";
             let found = tx.all(sql, params![folded(name)], |row| Ok((row.get()?, row.get()?)))?.pop();
             let (job, newest) = found.ok_or_else(|| StoreError::NoSuchJob(name.to_owned()))?;
             let version = version.unwrap_or(newest);

@@ -61,7 +61,7 @@ impl Store {
                 tx.first("select create_time from executions order by execution_key limit 1", params![])?;
             let oldest = oldest.unwrap_or(tx.now);
             let sql = "select s.step_id, s.name, execution_key, e.id, e.create_time, j.id, j.name, e.job_version
-                       from step_executions s join executions e using (execution_key) left join jobs j using (job_key)
+                       from step_executions s join executions e using (execution_key) left join saved_jobs j using (job_key)
                        where step_key = $1";
             let mut found = tx.all(sql, params![step], |row| {
                 let (step_id, name, execution, execution_id) = (row.get()?, row.get()?, row.get()?, row.get()?);

@@ -72,7 +72,7 @@ fn only_steps_make_a_version_and_versions_share_their_scripts() {
     apply(&user, job("select 1", "").replace("name: s", "name: s, timeout: 1m"), &[]).ok();
     assert_eq!((count(&user, "job_steps"), count(&user, "scripts")), (2, 1));
     user.run(&["job", "delete", "J"]).ok();
-    assert_eq!(["jobs", "job_steps", "scripts"].map(|table| count(&user, table)), [0; 3]);
+    assert_eq!(["saved_jobs", "job_steps", "scripts"].map(|table| count(&user, table)), [0; 3]);
     user.run(&["job", "delete", "j"]).exits(2).says("no job is named");
 }
 
