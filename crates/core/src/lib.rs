@@ -1,6 +1,7 @@
 //! Definitions and decisions. Nothing here does I/O or reads a clock: what it needs comes in as arguments.
 
 pub mod attempt;
+pub mod capacity;
 pub mod definitions;
 pub mod effect;
 pub mod failure;

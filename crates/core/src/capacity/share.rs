@@ -1,0 +1,39 @@
+//! Percentages that an admin chooses.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use super::CuSeconds;
+
+/// A part of a budget, written as `5%` or `5`, and stored in hundredths of a percent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Share(u16);
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("give a percentage from 0.01% to 100%")]
+pub struct ShareError;
+
+impl Share {
+    pub const WHOLE: Self = Self(10_000);
+
+    pub fn of(self, whole: CuSeconds) -> CuSeconds {
+        CuSeconds(whole.0 * u128::from(self.0) / u128::from(Self::WHOLE.0))
+    }
+}
+
+impl FromStr for Share {
+    type Err = ShareError;
+
+    fn from_str(text: &str) -> Result<Self, ShareError> {
+        let percent: f64 = text.strip_suffix('%').unwrap_or(text).trim().parse().map_err(|_| ShareError)?;
+        if (0.01..=100.0).contains(&percent) { Ok(Self((percent * 100.0).round() as u16)) } else { Err(ShareError) }
+    }
+}
+
+impl fmt::Display for Share {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}%", f64::from(self.0) / 100.0)
+    }
+}

@@ -1,0 +1,34 @@
+//! Surge protection: background work is turned away early, so that interactive work keeps some room.
+
+use serde::{Deserialize, Serialize};
+
+use super::{CuSeconds, Share, Size};
+
+/// Two thresholds on the 24-hour percentage. The gap between them keeps it from flapping.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SurgeProtection {
+    reject_at: Share,
+    recover_below: Share,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the recovery threshold must not be above the rejection threshold")]
+pub struct SurgeError;
+
+impl SurgeProtection {
+    pub fn new(reject_at: Share, recover_below: Share) -> Result<Self, SurgeError> {
+        if recover_below <= reject_at { Ok(Self { reject_at, recover_below }) } else { Err(SurgeError) }
+    }
+
+    pub fn reject_at(self) -> Share {
+        self.reject_at
+    }
+
+    pub fn recover_below(self) -> Share {
+        self.recover_below
+    }
+
+    pub(super) fn is_active(self, was_active: bool, owed: CuSeconds, size: Size) -> bool {
+        owed >= if was_active { self.recover_below } else { self.reject_at }.of(size.daily_budget())
+    }
+}
