@@ -68,6 +68,9 @@ pub enum Command {
     /// Look at, cancel and retry executions
     #[command(subcommand)]
     Execution(ExecutionCommand),
+    /// Work with capacities, the budgets that throttle jobs
+    #[command(subcommand)]
+    Capacity(crate::capacity_cli::CapacityCommand),
 }
 
 #[derive(Args)]

@@ -1,6 +1,8 @@
 //! The `sqlfleet` command.
 
 mod arguments;
+mod capacity_cli;
+mod chart;
 mod cli;
 mod commands;
 mod context;

@@ -4,8 +4,10 @@ mod execution;
 mod retry;
 mod run;
 mod show;
+mod simulate;
 mod targets;
 
+use crate::capacity_cli::CapacityCommand;
 use crate::cli::{Cli, Command, ExecutionCommand};
 use crate::context::Context;
 use crate::exit::Outcome;
@@ -18,6 +20,7 @@ pub fn run(Cli { command, global }: Cli) -> Outcome {
         Command::Exec(args) => run::exec(&context, &args),
         Command::Targets(args) => targets::targets(&context, &args),
         Command::Doctor { targets } => doctor::doctor(&context, &targets),
+        Command::Capacity(CapacityCommand::Simulate(args)) => simulate::simulate(&context, &args),
         Command::Execution(ExecutionCommand::List { limit }) => execution::list(&context, limit),
         Command::Execution(ExecutionCommand::Show { execution, failed }) => show::show(&context, &execution.id, failed),
         Command::Execution(ExecutionCommand::Cancel(execution)) => execution::cancel(&context, &execution.id),

@@ -1,5 +1,6 @@
 //! The `sqlfleet` binary against real servers. One test program, so that it links once and shares its servers.
 
+mod capacity;
 mod commands;
 mod conformance;
 mod files;

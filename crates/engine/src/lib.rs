@@ -14,6 +14,7 @@ pub mod output;
 mod program;
 mod run;
 mod service;
+pub mod simulate;
 mod summary;
 mod survey;
 

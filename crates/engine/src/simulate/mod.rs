@@ -1,0 +1,127 @@
+//! Replays charges against a capacity of any size. Every charge is made, also one that would have been rejected.
+
+mod numbers;
+mod trace_file;
+
+use sqlfleet_core::capacity::{CuSeconds, Ledger, Size, Smoothing, Stage, Timepoint};
+pub use trace_file::{TraceError, read_trace};
+
+/// A year, and time to pay for its last days.
+const MOST_TIMEPOINTS: u64 = 400 * Timepoint::PER_DAY;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Charge {
+    pub at: Timepoint,
+    pub smoothing: Smoothing,
+    pub cost: CuSeconds,
+}
+
+/// Collect one from charges in any order.
+#[derive(Debug)]
+pub struct Trace {
+    charges: Vec<Charge>,
+    given: usize,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("a simulation covers at most {} days ({MOST_TIMEPOINTS} timepoints), and {cause}", days(MOST_TIMEPOINTS))]
+pub struct TooLong {
+    cause: String,
+}
+
+fn days(timepoints: u64) -> u64 {
+    timepoints.div_ceil(Timepoint::PER_DAY)
+}
+
+impl FromIterator<Charge> for Trace {
+    fn from_iter<I: IntoIterator<Item = Charge>>(charges: I) -> Self {
+        let mut charges = Vec::from_iter(charges);
+        let given = charges.len();
+        charges.sort_unstable_by_key(|charge| (charge.at, charge.smoothing));
+        // Only interactive smoothing depends on a charge's cost. The others can be added up once, for every size.
+        charges.dedup_by(|next, kept| {
+            let adds_up =
+                (next.at, next.smoothing) == (kept.at, kept.smoothing) && kept.smoothing != Smoothing::Interactive;
+            if adds_up {
+                kept.cost += next.cost;
+            }
+            adds_up
+        });
+        Self { charges, given }
+    }
+}
+
+impl Trace {
+    pub fn charge_count(&self) -> usize {
+        self.given
+    }
+
+    /// The first of `Size::ladder` that never throttles.
+    pub fn smallest_size(&self) -> Option<Size> {
+        // Doubling a size raises no timepoint's share of the budget, so the ladder can be bisected.
+        let sizes = Vec::from_iter(Size::ladder());
+        sizes.get(sizes.partition_point(|size| self.throttles(*size))).copied()
+    }
+
+    /// Throttling only ever begins with a charge, so the timepoints between charges need no look.
+    fn throttles(&self, size: Size) -> bool {
+        let mut ledger = self.empty_ledger(size);
+        self.by_timepoint().any(|charges| {
+            apply(&mut ledger, charges);
+            ledger.stage() != Stage::None
+        })
+    }
+
+    pub fn replay(&self, size: Size) -> Result<Replay<'_>, TooLong> {
+        let mut ledger = self.empty_ledger(size);
+        let first = ledger.now();
+        let after_charges = self.charges.last().map_or(first, |charge| charge.at + 1);
+        if after_charges - first > MOST_TIMEPOINTS {
+            let cause =
+                format!("these charges span {} days; check that times are in seconds", days(after_charges - first));
+            return Err(TooLong { cause });
+        }
+        self.by_timepoint().for_each(|charges| apply(&mut ledger, charges));
+        let end = ledger.all_paid().max(after_charges);
+        if end - first > MOST_TIMEPOINTS {
+            let cause = format!("size {size} would take {} days to pay for these charges", days(end - first));
+            return Err(TooLong { cause });
+        }
+        Ok(Replay { trace: self, size, end })
+    }
+
+    fn empty_ledger(&self, size: Size) -> Ledger {
+        Ledger::new(size, self.charges.first().map_or(Timepoint(0), |charge| charge.at))
+    }
+
+    fn by_timepoint(&self) -> impl Iterator<Item = &[Charge]> {
+        self.charges.chunk_by(|a, b| a.at == b.at)
+    }
+}
+
+fn apply(ledger: &mut Ledger, charges_of_one_timepoint: &[Charge]) {
+    ledger.advance(charges_of_one_timepoint[0].at);
+    charges_of_one_timepoint.iter().for_each(|charge| ledger.charge(charge.smoothing, charge.cost));
+}
+
+/// A trace at one size, known to be of a length that can be shown.
+pub struct Replay<'a> {
+    trace: &'a Trace,
+    size: Size,
+    end: Timepoint,
+}
+
+impl Replay<'_> {
+    /// Shows `visit` the ledger after each timepoint's charges, from the first charge for as long as anything is owed.
+    pub fn try_for_each<E>(&self, mut visit: impl FnMut(&Ledger) -> Result<(), E>) -> Result<(), E> {
+        let (mut ledger, mut charges) = (self.trace.empty_ledger(self.size), self.trace.by_timepoint().peekable());
+        while ledger.now() < self.end {
+            if let Some(charges) = charges.next_if(|charges| charges[0].at == ledger.now()) {
+                apply(&mut ledger, charges);
+            }
+            visit(&ledger)?;
+            ledger.advance(ledger.now() + 1);
+        }
+        Ok(())
+    }
+}
