@@ -59,7 +59,7 @@ fn small_charges_that_add_up_to_the_budget_do_not_throttle() {
 #[test]
 fn instalments_in_one_timepoint_are_one_charge() {
     let mut ledger = empty("F2");
-    for cost in [1300.000_001, 0.5, 6379.499_999] {
+    for cost in [1_300.000_001, 0.5, 6_379.499_999] {
         ledger.charge_instalment(EXECUTION, Smoothing::Interactive, cu(cost));
     }
     ledger.end_instalments(EXECUTION);
