@@ -1,6 +1,7 @@
 //! The grammar of `agent`.
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Subcommand, ValueEnum};
@@ -18,9 +19,18 @@ pub struct AgentArgs {
     /// How long running scripts may go on after SIGTERM or Ctrl-C
     #[arg(long, default_value = "25s", value_parser = |text: &str| duration_within(text, "0s", "365d"))]
     pub grace: Duration,
-    /// Answer GET /health on this address, such as 127.0.0.1:8700
-    #[arg(long, value_name = "ADDR")]
+    /// Where the API listens [default: 127.0.0.1:8700, or a free port if that is taken]
+    #[arg(long, value_name = "ADDR", env = "SQLFLEET_LISTEN")]
     pub listen: Option<SocketAddr>,
+    /// Serve TLS with this certificate and its chain, in PEM
+    #[arg(long, value_name = "FILE", env = "SQLFLEET_TLS_CERT", requires = "tls_key")]
+    pub tls_cert: Option<PathBuf>,
+    /// The certificate's key, in PEM
+    #[arg(long, value_name = "FILE", env = "SQLFLEET_TLS_KEY", requires = "tls_cert")]
+    pub tls_key: Option<PathBuf>,
+    /// Allow plain HTTP beyond loopback, because a proxy in front ends TLS
+    #[arg(long)]
+    pub behind_proxy: bool,
     /// How the log on standard error is written
     #[arg(long, value_enum, default_value = "text", env = "SQLFLEET_LOG_FORMAT")]
     pub log_format: LogFormat,

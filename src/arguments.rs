@@ -1,6 +1,7 @@
 //! Reads the command line, with the checks that its grammar can't state.
 
 use clap::error::ErrorKind;
+use clap::parser::ValueSource;
 use clap::{ArgMatches, CommandFactory, FromArgMatches};
 use sqlfleet_core::masking::Secrets;
 
@@ -13,7 +14,16 @@ pub fn read() -> Cli {
     let read = || {
         let matches = Cli::command().try_get_matches()?;
         matches.subcommand().map_or(Ok(()), |(_, matches)| check_excludes(matches))?;
-        Cli::from_arg_matches(&matches)
+        let mut cli = Cli::from_arg_matches(&matches)?;
+        // What is typed beats what the environment says.
+        match ["job_db", "url"].map(|id| matches.value_source(id) == Some(ValueSource::CommandLine)) {
+            [true, true] => {
+                return Err(clap::Error::raw(ErrorKind::ArgumentConflict, "give --job-db or --url, not both\n"));
+            }
+            [true, false] => cli.global.url = None,
+            [false, _] => {}
+        }
+        Ok(cli)
     };
     read().unwrap_or_else(|error| {
         // The error repeats the argument, which may be a URL with a password.

@@ -11,6 +11,7 @@ use sqlfleet_engine::output::Format;
 
 use crate::agent_cli::AgentArgs;
 use crate::fleet_cli::{ApplyArgs, JobCommand};
+use crate::token_cli::TokenCommand;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -40,6 +41,15 @@ pub struct Global {
     /// Where history is kept: a SQLite file or a PostgreSQL URL [default: jobs.db in your data folder]
     #[arg(long, global = true, env = "SQLFLEET_JOB_DB", hide_env_values = true, value_name = "PATH|URL")]
     pub job_db: Option<String>,
+    /// Work through the agent at this address, rather than on a job database
+    #[arg(long, global = true, env = "SQLFLEET_URL", hide_env_values = true)]
+    pub url: Option<String>,
+    /// The token for --url. Other users of the machine can see it here, but not in the variable
+    #[arg(long, global = true, env = "SQLFLEET_TOKEN", hide_env_values = true)]
+    pub token: Option<String>,
+    /// The certificates to trust for --url, in PEM, instead of the system's
+    #[arg(long, global = true, env = "SQLFLEET_CA_CERT", value_name = "FILE", hide_short_help = true)]
+    pub ca_cert: Option<PathBuf>,
     /// How data is printed [default: table]
     #[arg(long, global = true, ignore_case = true, value_parser = one_of::<Format>(&["table", "csv", "json", "jsonl"]))]
     pub format: Option<Format>,
@@ -79,6 +89,15 @@ pub enum Command {
     /// Look at and manage saved jobs
     #[command(subcommand)]
     Job(JobCommand),
+    /// Make, list and revoke the API's tokens
+    #[command(subcommand)]
+    Token(TokenCommand),
+    /// List who changed or ran what, the newest first
+    Audit {
+        /// How many entries
+        #[arg(long, default_value_t = 20)]
+        limit: u32,
+    },
     /// Look at, cancel and retry executions
     #[command(subcommand)]
     Execution(ExecutionCommand),
@@ -140,7 +159,7 @@ pub struct RunArgs {
 pub struct QueryArgs {
     #[command(flatten)]
     pub run: RunArgs,
-    /// Collect the rows in a database, instead of printing them: a URL, or a SQLite file
+    /// Collect the rows in a database, instead of printing them: a URL, a SQLite file, or server:NAME/DATABASE
     #[arg(long, value_name = "URL", requires = "table", conflicts_with = "output_file")]
     pub into: Option<String>,
     /// The table there, as name or schema.name. It is created if it is missing
@@ -211,7 +230,7 @@ pub struct RetryArgs {
     pub script: ScriptArgs,
 }
 
-fn one_of<T>(names: &'static [&'static str]) -> impl TypedValueParser<Value = T>
+pub fn one_of<T>(names: &'static [&'static str]) -> impl TypedValueParser<Value = T>
 where
     T: std::str::FromStr<Err: std::error::Error + Send + Sync + 'static> + Clone + Send + Sync + 'static,
 {

@@ -1,18 +1,14 @@
 //! What every command starts from: the environment, the job database and the async runtime.
 
-use std::collections::HashMap;
 use std::env;
-use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail};
-use sqlfleet_core::definitions::folded;
-use sqlfleet_core::step::Destination;
-use sqlfleet_core::table_name::TableName;
-use sqlfleet_core::target::{Address, Environment, Exclude, Selector};
-use sqlfleet_engine::output::{FileFormat, Format};
-use sqlfleet_engine::{JobDatabase, Selection, Service};
+use sqlfleet_core::target::Environment;
+use sqlfleet_engine::output::Format;
+use sqlfleet_engine::{JobDatabase, Service};
+use sqlfleet_server::Client;
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -24,7 +20,9 @@ use crate::report::say;
 const MOST_THREADS: usize = 20_000;
 
 pub struct Context {
-    environment: Environment,
+    pub environment: Environment,
+    /// With it, commands work through an agent.
+    pub remote: Option<Client>,
     pub job_database: JobDatabase,
     pub lease: Duration,
     pub format: Option<Format>,
@@ -59,7 +57,13 @@ impl Context {
             .max_blocking_threads(MOST_THREADS)
             .enable_all()
             .build()?;
+        let remote = global.url.filter(|url| !url.is_empty()).map(|url| {
+            let token =
+                global.token.context("--url needs a token in SQLFLEET_TOKEN; `sqlfleet token create` makes one")?;
+            anyhow::Ok(Client::new(&url, token.into(), global.ca_cert.as_deref())?)
+        });
         Ok(Self {
+            remote: remote.transpose()?,
             environment,
             job_database,
             lease: global.lease,
@@ -69,53 +73,16 @@ impl Context {
         })
     }
 
+    /// For what an agent can't be asked to do.
     pub fn service(&self) -> Result<Service> {
+        if self.remote.is_some() {
+            bail!("this command works only on the job database itself; name that with --job-db, or unset SQLFLEET_URL");
+        }
         Service::open(&self.job_database, self.lease).with_context(|| self.job_database.to_string())
     }
 
-    /// An error names a target by its place, since its text may hold a password.
-    pub fn selection(&self, service: Option<&Service>, targets: &[String], excludes: &[String]) -> Result<Selection> {
-        let mut saved = HashMap::new();
-        if let Some(service) = service {
-            if may_name_a_group(targets) { service.load_registry() } else { service.load_servers() }?;
-            saved.extend(service.fleet().registry().target_groups.keys().map(|name| (folded(name), name.clone())));
-        }
-        let (mut selectors, mut groups) = (Vec::new(), Vec::new());
-        for (at, text) in (1..).zip(targets) {
-            let is_file = || Path::new(text).is_file();
-            match saved.get(&folded(text)) {
-                Some(_) if is_file() => bail!("{text} is both a target group and a file; write ./{text} for the file"),
-                Some(group) => groups.extend((!groups.contains(group)).then(|| group.clone())),
-                None if !saved.is_empty() && !text.contains(['/', ':', '*', '.', '=']) && !Path::new(text).exists() => {
-                    bail!("{text} is neither a target group nor a file; `sqlfleet export` shows the groups")
-                }
-                None => {
-                    selectors.push(Selector::parse(text, &self.environment).with_context(|| format!("target {at}"))?)
-                }
-            }
-        }
-        Ok(Selection::new(selectors, groups, self.excludes(excludes)?))
-    }
-
-    fn excludes(&self, excludes: &[String]) -> Result<Vec<Exclude>> {
-        let parse = |(at, text): (_, &String)| {
-            Exclude::parse(text, &self.environment).with_context(|| format!("--exclude {at}"))
-        };
-        (1..).zip(excludes).map(parse).collect()
-    }
-
-    /// Also returns the URL as a selector, which holds its password.
-    pub fn destination(&self, url: &str, table: TableName) -> Result<(Destination, Selector)> {
-        let mut selector = Selector::parse(url, &self.environment)?;
-        if let Address::Folder(folder) = &mut selector.address {
-            *folder = std::fs::canonicalize(&folder).with_context(|| folder.clone())?.display().to_string();
-        }
-        let database = selector.databases.as_name().context("name one database, without *")?.to_owned();
-        let extension = database.rsplit_once('.').and_then(|(_, extension)| FileFormat::of_extension(extension));
-        if extension.is_some() && matches!(selector.address, Address::Folder(_)) {
-            bail!("it takes a database; write a file with -o {database}");
-        }
-        Ok((Destination { address: selector.address.clone(), database, table, exists: false }, selector))
+    pub fn is_for_people(&self) -> bool {
+        self.format.is_none_or(|format| format == Format::Table)
     }
 
     /// From now on Ctrl-C, SIGTERM and SIGHUP get the next response, or end the process if there is none.
@@ -158,11 +125,6 @@ impl Context {
         };
         self.responding(vec![Box::new(respond)], work)
     }
-}
-
-/// If not, the job database need not be asked.
-pub fn may_name_a_group(targets: &[String]) -> bool {
-    targets.iter().any(|text| !text.contains(['/', ':', '*']))
 }
 
 /// As under `nohup`, which a handler of ours would undo. The lowest bit of the mask is SIGHUP.

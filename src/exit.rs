@@ -2,6 +2,9 @@
 
 use std::process::ExitCode;
 
+use sqlfleet_engine::Execution;
+use sqlfleet_engine::operations::Problem;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Exit {
     Success = 0,
@@ -15,6 +18,12 @@ pub enum Exit {
 impl Exit {
     pub fn success_if(succeeded: bool) -> Self {
         if succeeded { Self::Success } else { Self::Failure }
+    }
+
+    /// A signal that came too late to stop anything changes nothing.
+    pub fn after(execution: &Execution, interrupted: bool) -> Self {
+        let succeeded = execution.lifecycle.is_success();
+        if interrupted && !succeeded { Self::Interrupted } else { Self::success_if(succeeded) }
     }
 }
 
@@ -46,6 +55,8 @@ impl Error {
 
 impl<E: Into<anyhow::Error>> From<E> for Error {
     fn from(error: E) -> Self {
-        Self { exit: Exit::BadInput, error: error.into() }
+        let error = error.into();
+        let is_unreachable = error.downcast_ref().is_some_and(|problem: &Problem| problem.status == 502);
+        Self { exit: if is_unreachable { Exit::Failure } else { Exit::BadInput }, error }
     }
 }

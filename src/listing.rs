@@ -40,8 +40,8 @@ pub fn print(rows: &dyn RowSource, format: Option<Format>) -> Result<(), Error> 
 }
 
 /// A reader such as `head` may stop early, which is no failure.
-pub fn to_stdout(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), Error> {
-    match write(&mut io::stdout().lock()) {
+pub fn to_stdout(write: impl FnOnce(&mut (dyn Write + Send)) -> io::Result<()>) -> Result<(), Error> {
+    match write(&mut io::stdout()) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => {
             Err(Error::after_start(anyhow::Error::new(error).context("the output is incomplete")))
         }

@@ -2,6 +2,7 @@
 
 mod agent_cli;
 mod arguments;
+mod backend;
 mod capacity_cli;
 mod chart;
 mod cli;
@@ -9,13 +10,13 @@ mod commands;
 mod context;
 mod exit;
 mod fleet_cli;
-mod health;
 mod listing;
 mod output_file;
 mod progress;
 mod prompt;
 mod report;
 mod script_file;
+mod token_cli;
 mod whole_file;
 
 use std::process::ExitCode;

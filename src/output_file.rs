@@ -1,11 +1,12 @@
 //! `-o FILE`: which format it gets, and whether a run's rows go there.
 
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, bail};
 use sqlfleet_core::lifecycle::Lifecycle;
-use sqlfleet_engine::output::{self, FileFormat, Format};
-use sqlfleet_engine::{Execution, Merged};
+use sqlfleet_engine::Execution;
+use sqlfleet_engine::output::{FileFormat, Format};
 
 use crate::exit::Error;
 use crate::report::say;
@@ -28,15 +29,21 @@ impl OutputFile {
     }
 
     /// A run that was stopped, or that no target answered, must not take the place of an earlier result.
-    pub fn save(self, execution: &Execution, rows: &Merged, interrupted: bool) -> Result<(), Error> {
+    pub fn save(
+        self,
+        execution: &Execution,
+        answers: usize,
+        interrupted: bool,
+        write_rows: impl FnOnce(FileFormat, &mut (dyn Write + Send)) -> io::Result<()>,
+    ) -> Result<(), Error> {
         let path = self.path.display();
         if interrupted || execution.lifecycle == Lifecycle::Canceled {
             say(format_args!("{path} was not written, because the run was stopped."));
-        } else if rows.answer_count() == 0 && !execution.lifecycle.is_success() {
+        } else if answers == 0 && !execution.lifecycle.is_success() {
             say(format_args!("{path} was not written, because no target answered."));
         } else {
             let failure = if self.file.is_stream() { "is incomplete" } else { "was not written" };
-            let written = self.file.write(|out| output::write_file(rows, self.format, out));
+            let written = self.file.write(|out| write_rows(self.format, out));
             written.with_context(|| format!("{path} {failure}")).map_err(Error::after_start)?;
             say(format_args!("Wrote {path}."));
         }

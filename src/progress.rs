@@ -4,9 +4,8 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use sqlfleet_drivers::blocking;
 use sqlfleet_engine::output::printable;
-use sqlfleet_engine::{Counts, Run, Service, StepExecution};
+use sqlfleet_engine::{Counts, Execution, Run, StepExecution};
 
 const REDRAW: Duration = Duration::from_millis(100);
 
@@ -22,11 +21,10 @@ pub async fn of_run(run: &Run) -> Infallible {
     }
 }
 
-pub async fn of_job(service: &Service, id: String) -> Infallible {
+pub async fn of_execution<Look: Future<Output = Option<Execution>>>(look: impl Fn() -> Look) -> Infallible {
     let bar = bar().await;
     while !bar.is_hidden() {
-        let (service, id) = (service.clone(), id.clone());
-        if let Ok(execution) = blocking(move || service.execution(&id)).await {
+        if let Some(execution) = look().await {
             let StepExecution { name, tally, .. } = execution.last_step();
             let about = format!("{} failed, in step {}", tally.failed + tally.timed_out, printable(name));
             draw(&bar, tally.total() - tally.active, tally.total(), &about);

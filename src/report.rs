@@ -6,8 +6,11 @@ use std::io::{self, Write};
 use indicatif::HumanCount;
 use sqlfleet_core::step::Mode;
 use sqlfleet_core::summary::FailureGroup;
+use sqlfleet_engine::operations::{GetSummary, Problem, RunResult};
 use sqlfleet_engine::output::printable;
-use sqlfleet_engine::{Counts, Execution, Merged, Service, StepExecution, StoreError, Summary};
+use sqlfleet_engine::{Execution, StepExecution, Summary};
+
+use crate::backend::Backend;
 
 const GROUPS_SHOWN: usize = 10;
 const NAMES_SHOWN: usize = 5;
@@ -17,6 +20,10 @@ const MESSAGE_LINES_SHOWN: usize = 3;
 pub fn say(text: impl Display) {
     let lines: Vec<String> = text.to_string().split('\n').map(|line| format!("{}\n", printable(line))).collect();
     let _ = io::stderr().write_all(lines.concat().as_bytes());
+}
+
+pub fn warn(warnings: &[String]) {
+    warnings.iter().for_each(|warning| say(format_args!("warning: {warning}")));
 }
 
 pub fn count(number: usize, noun: &str) -> String {
@@ -35,17 +42,20 @@ pub fn short_id(execution: &Execution) -> String {
 }
 
 /// `this_run` says what this process adds, such as the rows and the time.
-pub fn execution(service: &Service, execution: &Execution, this_run: &str) -> Result<(), StoreError> {
+pub fn execution(backend: &Backend<'_>, execution: &Execution, this_run: &str) -> Result<(), Problem> {
+    let summaries =
+        (!execution.lifecycle.is_success()).then(|| backend.perform(GetSummary { id: execution.id.to_string() }));
+    let mut summaries = summaries.transpose()?.into_iter().flat_map(|summaries| summaries.steps);
     let about = format!("({this_run}execution {})", short_id(execution));
     let Some((job, version)) = execution.job.as_ref().zip(execution.job_version) else {
         let only = execution.last_step();
-        step(execution, only, &service.summary(only)?, &format!("{} {about}.", outcomes(only)));
+        step(execution, only, &summaries.next().unwrap_or_default(), &format!("{} {about}.", outcomes(only)));
         return Ok(());
     };
     say(format_args!("Job {job}, version {version} {about}."));
     for (number, one) in (1..).zip(&execution.steps) {
         let headline = format!("Step {number} of {}, {}: {}.", execution.step_count, one.name, outcomes(one));
-        step(execution, one, &service.summary(one)?, &headline);
+        step(execution, one, &summaries.next().unwrap_or_default(), &headline);
     }
     let unreached = execution.step_count - execution.steps.len();
     if unreached > 0 && !execution.lifecycle.is_active() {
@@ -119,10 +129,10 @@ fn failure_group(group: &FailureGroup) {
     }
 }
 
-pub fn rows(counts: &Counts, merged: &Merged) {
+pub fn rows(result: &RunResult) {
     for (targets, what) in [
-        (counts.with_more_results, "returned more than one result set; only the first is kept"),
-        (merged.targets_with_missing_columns(), "lacked columns that others have; those are NULL there"),
+        (result.with_more_results, "returned more than one result set; only the first is kept"),
+        (result.with_missing_columns, "lacked columns that others have; those are NULL there"),
     ] {
         if targets > 0 {
             say(format_args!("{} {what}.", count(targets, "target")));

@@ -13,24 +13,22 @@ use crate::cli::ScriptArgs;
 pub struct Script {
     pub text: String,
     pub source: Source,
-    /// What to call it in an error.
-    pub name: String,
 }
 
 impl ScriptArgs {
     pub fn read(&self) -> Result<Option<Script>> {
         match (&self.sql, &self.file) {
-            (Some(sql), _) => Ok(Some(Script { text: sql.clone(), source: Source::default(), name: "-c".to_owned() })),
+            (Some(sql), _) => Ok(Some(Script { text: sql.clone(), source: Source::default() })),
             (None, Some(path)) => read(path, self.encoding.as_deref()).map(Some),
             (None, None) => Ok(None),
         }
     }
 
-    pub fn variables(&self) -> Result<BTreeMap<String, Option<String>>> {
+    pub fn variables(&self) -> Result<BTreeMap<String, String>> {
         let mut variables = BTreeMap::new();
         for assignment in &self.variables {
             let (name, value) = assignment.split_once('=').context("--var takes NAME=VALUE")?;
-            if variables.insert(name.to_ascii_lowercase(), Some(value.to_owned())).is_some() {
+            if variables.insert(name.to_ascii_lowercase(), value.to_owned()).is_some() {
                 bail!("--var {name} is given twice; keep one");
             }
         }
@@ -47,5 +45,5 @@ pub fn read(path: &Path, encoding: Option<&str>) -> Result<Script> {
         TextError::Malformed { .. } => anyhow!("{name}: {error}; name its encoding, as in --encoding windows-1252"),
     })?;
     let file = text_file::lasting_path(path).map(|path| path.display().to_string());
-    Ok(Script { text, source: Source { file, encoding: encoding.map(str::to_owned), masked: false }, name })
+    Ok(Script { text, source: Source { file, encoding: encoding.map(str::to_owned), masked: false } })
 }

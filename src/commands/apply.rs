@@ -4,23 +4,24 @@ use std::io::{self, BufWriter, Write};
 
 use anyhow::anyhow;
 use sqlfleet_core::value::Value;
-use sqlfleet_engine::fleet_file::{Action, Applied, ApplyOptions, Difference, Document, FleetFile};
+use sqlfleet_engine::fleet_file::{Action, Applied, Bundle, Difference, Document};
+use sqlfleet_engine::operations::{Apply, Export};
 use sqlfleet_engine::output::{Format, printable};
 
 use crate::context::Context;
 use crate::exit::{Error, Exit, Outcome};
 use crate::fleet_cli::ApplyArgs;
 use crate::listing::{self, Listing};
-use crate::report::say;
+use crate::report::{say, warn};
 
 pub fn apply(context: &Context, &ApplyArgs { ref file, dry_run, prune }: &ApplyArgs) -> Outcome {
-    let file = FleetFile::read(file)?;
-    let Applied { differences, warnings } = context.service()?.apply(&file, ApplyOptions { dry_run, prune })?;
+    let file = Bundle::read(file)?;
+    let Applied { differences, warnings } = context.backend()?.perform(Apply { file, dry_run, prune })?;
     let printed = match context.format {
         None | Some(Format::Table) => listing::to_stdout(|out| write_diffs(&differences, out)),
         format => print_rows(&differences, format),
     };
-    warnings.iter().for_each(|warning| say(format_args!("warning: {warning}")));
+    warn(&warnings);
     let [created, changed, deleted] = [Action::Create, Action::Change, Action::Delete]
         .map(|action| differences.iter().filter(|difference| difference.action == action).count());
     match (differences.is_empty(), dry_run) {
@@ -44,10 +45,9 @@ pub fn say_it_starts(job: &str, dry_run: bool) {
 
 fn write_diffs(differences: &[Difference], out: &mut dyn Write) -> io::Result<()> {
     let mut out = BufWriter::new(out);
-    for Difference { action, kind, name, diff, new_version, .. } in differences {
-        let version = new_version.map(|version| format!(" (version {version})")).unwrap_or_default();
-        writeln!(out, "{action} {kind} {}{version}", printable(name))?;
-        diff.lines().try_for_each(|line| writeln!(out, "  {line}"))?;
+    for difference in differences {
+        writeln!(out, "{}", printable(&difference.heading()))?;
+        difference.diff.lines().try_for_each(|line| writeln!(out, "  {line}"))?;
     }
     out.flush()
 }
@@ -69,14 +69,14 @@ fn print_rows(differences: &[Difference], format: Option<Format>) -> Result<(), 
 }
 
 pub fn export(context: &Context) -> Outcome {
-    print_document(&context.service()?.export()?, context.format)
+    print_document(context.backend()?.perform(Export {})?, context.format)
 }
 
-pub fn print_document(document: &Document, format: Option<Format>) -> Outcome {
+pub fn print_document(document: serde_json::Value, format: Option<Format>) -> Outcome {
     let text = match format {
-        None | Some(Format::Table) => document.yaml(),
-        Some(Format::Json) => serde_json::to_string_pretty(document)? + "\n",
-        Some(Format::Jsonl) => serde_json::to_string(document)? + "\n",
+        None | Some(Format::Table) => Document::from(document).yaml(),
+        Some(Format::Json) => serde_json::to_string_pretty(&document)? + "\n",
+        Some(Format::Jsonl) => serde_json::to_string(&document)? + "\n",
         Some(Format::Csv) => return Err(anyhow!("this has no rows; leave --format out for YAML, or give json").into()),
     };
     listing::to_stdout(|out| out.write_all(text.as_bytes())).map(|()| Exit::Success)

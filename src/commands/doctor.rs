@@ -2,6 +2,7 @@
 
 use sqlfleet_core::value::Value;
 use sqlfleet_engine::doctor::{Finding, Status, check_job_database, check_servers};
+use sqlfleet_engine::operations::CheckTargets;
 use sqlfleet_engine::output::{Format, printable};
 
 use super::targets;
@@ -9,14 +10,20 @@ use crate::context::Context;
 use crate::exit::{Exit, Outcome};
 use crate::listing::{self, Listing, optional};
 
-pub fn doctor(context: &Context, targets: &[String]) -> Outcome {
-    let mut findings = check_job_database(&context.job_database, context.lease);
-    findings.extend(targets::look_at(context, targets, &[], |fleet, plan| {
-        context.runtime.block_on(check_servers(fleet, &plan))
-    })?);
+pub fn doctor(context: &Context, targets: Vec<String>) -> Outcome {
+    let findings = match context.remote {
+        Some(_) => context.backend()?.perform(CheckTargets { targets })?.items,
+        // It must go on where the job database can't be opened.
+        None => {
+            let mut findings = check_job_database(&context.job_database, context.lease);
+            let check = |fleet: &_, plan| context.runtime.block_on(check_servers(fleet, &plan));
+            findings.extend(targets::look_at(context, &targets, &[], check)?);
+            findings
+        }
+    };
     let rows = Listing::new(&["subject", "check", "status", "detail", "mend"], |visit| {
         findings.iter().try_for_each(|Finding { subject, check, status, detail, mend }| {
-            let [subject, check, status, detail] = [subject, *check, status.into(), detail].map(Value::Text);
+            let [subject, check, status, detail] = [subject.as_str(), check, status.into(), detail].map(Value::Text);
             visit(&[subject, check, status, detail, optional(mend.as_deref(), context.format)])
         })
     });

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::anyhow;
 use jiff::Timestamp;
 use sqlfleet_core::value::Value;
+use sqlfleet_engine::operations::{Cancel, Canceled, GetExecution, ListExecutions};
 use sqlfleet_engine::{Execution, Tally};
 
 use super::show;
@@ -16,16 +17,17 @@ use crate::report::{say, short_id};
 const CANCEL_POLL: Duration = Duration::from_millis(50);
 const CANCEL_PATIENCE: Duration = Duration::from_secs(60);
 
-pub fn list(context: &Context, job: Option<&str>, limit: u32) -> Outcome {
-    let executions = context.service()?.executions(job, limit as usize)?;
-    let for_people = context.format.is_none_or(|format| format == sqlfleet_engine::output::Format::Table);
+pub fn list(context: &Context, job: Option<String>, limit: u32) -> Outcome {
+    let (backend, first) =
+        (context.backend()?, ListExecutions { job, limit: Some(limit.clamp(1, 1000)), cursor: None });
+    let executions: Vec<Execution> = backend.items(first).take(limit as usize).collect::<Result<_, _>>()?;
     let columns = ["id", "create_time", "lifecycle", "seconds", "targets", "succeeded", "mode", "job", "script"];
     let rows = Listing::new(&columns, |visit| {
         executions.iter().try_for_each(|execution: &Execution| {
             let step = execution.last_step();
             let sum =
                 |of: fn(&Tally) -> usize| execution.steps.iter().map(|step| of(&step.tally)).sum::<usize>() as i64;
-            let id = if for_people { short_id(execution) } else { execution.id.to_string() };
+            let id = if context.is_for_people() { short_id(execution) } else { execution.id.to_string() };
             let seconds = show::seconds(execution.start_time, execution.end_time.or(Some(Timestamp::now())));
             visit(&[
                 Value::Text(&id),
@@ -46,9 +48,11 @@ pub fn list(context: &Context, job: Option<&str>, limit: u32) -> Outcome {
 
 /// Waits until whoever runs the execution has stopped it at the servers.
 pub fn cancel(context: &Context, reference: &str) -> Outcome {
-    let service = context.service()?;
-    let mut execution = service.execution(reference)?;
-    if !service.cancel(&execution)? {
+    let backend = context.backend()?;
+    let Canceled { id, was_active } = backend.perform(Cancel { id: reference.to_owned() })?;
+    let look = || backend.perform(GetExecution { id: id.to_string() }).map_err(Error::after_start);
+    let mut execution = look()?;
+    if !was_active {
         say(format_args!("Execution {} had already ended.", short_id(&execution)));
     }
     let deadline = Instant::now() + CANCEL_PATIENCE;
@@ -63,8 +67,8 @@ pub fn cancel(context: &Context, reference: &str) -> Outcome {
             )));
         }
         std::thread::sleep(CANCEL_POLL);
-        execution = service.execution(&execution.id.to_string()).map_err(Error::after_start)?;
+        execution = look()?;
     }
-    show::summarise(&service, &execution)?;
+    show::summarise(&backend, &execution)?;
     Ok(Exit::Success)
 }

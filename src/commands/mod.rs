@@ -1,35 +1,46 @@
 mod agent;
 mod apply;
+mod completion;
 mod demo;
 mod doctor;
 mod execution;
 mod job;
 mod retry;
 mod run;
+mod serve;
 mod show;
 mod simulate;
 mod start;
 mod targets;
+mod token;
 
+use crate::agent_cli::AgentArgs;
 use crate::capacity_cli::CapacityCommand;
 use crate::cli::{Cli, Command, ExecutionCommand};
 use crate::context::Context;
 use crate::exit::Outcome;
 
-pub fn run(Cli { command, global }: Cli) -> Outcome {
+pub fn run(Cli { command, mut global }: Cli) -> Outcome {
+    // SQLFLEET_URL may well be set where an agent is started.
+    if matches!(command, Command::Agent(AgentArgs { command: None, .. }) | Command::Demo { .. }) {
+        global.url = None;
+    }
     let context = Context::new(global)?;
     let outcome = match command {
         Command::Demo { folder } => demo::demo(&context, &folder),
         Command::Query(args) => run::query(&context, &args),
         Command::Exec(args) => run::exec(&context, &args),
-        Command::Targets(args) => targets::targets(&context, &args),
-        Command::Doctor { targets } => doctor::doctor(&context, &targets),
+        Command::Targets(args) => targets::targets(&context, args),
+        Command::Doctor { targets } => doctor::doctor(&context, targets),
         Command::Apply(args) => apply::apply(&context, &args),
         Command::Export => apply::export(&context),
         Command::Schema => apply::schema(),
-        Command::Agent(args) => agent::run(&context, args),
+        Command::Agent(AgentArgs { command: Some(command), .. }) => agent::steer(&context, command),
+        Command::Agent(args) => serve::serve(&context, &args),
+        Command::Token(command) => token::run(&context, command),
+        Command::Audit { limit } => token::audit(&context, limit),
         Command::Job(command) => job::run(&context, command),
-        Command::Execution(ExecutionCommand::List { job, limit }) => execution::list(&context, job.as_deref(), limit),
+        Command::Execution(ExecutionCommand::List { job, limit }) => execution::list(&context, job, limit),
         Command::Capacity(CapacityCommand::Simulate(args)) => simulate::simulate(&context, &args),
         Command::Execution(ExecutionCommand::Show { execution, failed }) => show::show(&context, &execution.id, failed),
         Command::Execution(ExecutionCommand::Cancel(execution)) => execution::cancel(&context, &execution.id),

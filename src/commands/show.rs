@@ -1,4 +1,4 @@
-//! `execution show`. Targets stream from the job database, so a large fleet needs no large memory.
+//! `execution show`. Targets come page by page, so a large fleet needs no large memory.
 
 use std::io::{self, BufWriter, Write};
 
@@ -6,14 +6,17 @@ use jiff::Timestamp;
 use serde::ser::{Error as _, SerializeSeq};
 use serde::{Serialize, Serializer};
 use sqlfleet_core::value::{TARGET_COLUMNS, Value};
+use sqlfleet_engine::operations::{GetExecution, ListTargets, Problem, Target};
 use sqlfleet_engine::output::{Format, Visit};
-use sqlfleet_engine::{Execution, Filter, Service, StepExecution, TargetExecution};
+use sqlfleet_engine::{Execution, StepExecution};
 
+use crate::backend::Backend;
 use crate::context::Context;
 use crate::exit::{Error, Exit, Outcome};
 use crate::listing::{self, Listing, optional};
 use crate::report;
 
+const TARGETS_PER_PAGE: u32 = 5000;
 const COLUMNS: [&str; 11] = {
     let [server, database] = TARGET_COLUMNS;
     [
@@ -32,24 +35,31 @@ const COLUMNS: [&str; 11] = {
 };
 
 pub fn show(context: &Context, reference: &str, only_failed: bool) -> Outcome {
-    let service = context.service()?;
-    let execution = service.execution(reference)?;
-    print_targets(context, &service, &execution, if only_failed { Filter::NotSucceeded } else { Filter::All })?;
-    summarise(&service, &execution)?;
+    let backend = context.backend()?;
+    let execution = backend.perform(GetExecution { id: reference.to_owned() })?;
+    print_targets(&backend, &execution, only_failed)?;
+    summarise(&backend, &execution)?;
     Ok(Exit::Success)
 }
 
-pub fn summarise(service: &Service, execution: &Execution) -> Result<(), Error> {
+pub fn summarise(backend: &Backend<'_>, execution: &Execution) -> Result<(), Error> {
     let about = format!("{}, started {:.0} by {}, ", execution.lifecycle, execution.create_time, execution.started_by);
-    Ok(report::execution(service, execution, &about)?)
+    Ok(report::execution(backend, execution, &about)?)
 }
 
-pub fn print_targets(context: &Context, service: &Service, execution: &Execution, filter: Filter) -> Result<(), Error> {
-    let steps: Vec<Targets<'_>> = execution.steps.iter().map(|step| Targets { service, step, filter }).collect();
-    match context.format {
+pub fn print_targets(backend: &Backend<'_>, execution: &Execution, failed: bool) -> Result<(), Error> {
+    let of_step = |(number, step)| {
+        let (id, limit) = (execution.id.to_string(), Some(TARGETS_PER_PAGE));
+        Targets { backend, step, first: ListTargets { id, step: Some(number), failed, limit, cursor: None } }
+    };
+    let steps: Vec<Targets<'_>> = (1..).zip(&execution.steps).map(of_step).collect();
+    match backend.context.format {
         Some(Format::Json) => write_json(|out| {
             let steps = steps.iter().map(|targets| StepDocument { step: targets.step, targets }).collect();
-            serde_json::to_writer_pretty(&mut *out, &Document { execution, steps })?;
+            serde_json::to_writer_pretty(
+                &mut *out,
+                &Document { execution: Execution { steps: Vec::new(), ..execution.clone() }, steps },
+            )?;
             writeln!(out)
         }),
         Some(Format::Jsonl) => write_json(|out| {
@@ -79,15 +89,15 @@ pub fn seconds(start: Option<Timestamp>, end: Option<Timestamp>) -> Option<f64> 
     Some(end?.duration_since(start?).as_millis() as f64 / 1000.0)
 }
 
-fn row(step: &StepExecution, target: &TargetExecution<'_>, format: Option<Format>, visit: Visit<'_>) -> io::Result<()> {
+fn row(step: &StepExecution, target: &Target, format: Option<Format>, visit: Visit<'_>) -> io::Result<()> {
     let outcome = &target.outcome;
     // A target that waits for a retry has only its earlier attempt's error.
     let earlier = target.earlier_attempts.last().filter(|_| target.lifecycle.is_active());
     let error = earlier.unwrap_or(outcome).error.as_ref().map(ToString::to_string);
     visit(&[
         Value::Text(&step.name),
-        Value::Text(target.server),
-        Value::Text(&target.name()),
+        Value::Text(&target.server),
+        Value::Text(target.database.as_deref().or(target.pattern.as_deref()).unwrap_or_default()),
         Value::Text(target.lifecycle.into()),
         Value::Text(outcome.effect.into()),
         Value::Int(target.attempts.into()),
@@ -99,7 +109,7 @@ fn row(step: &StepExecution, target: &TargetExecution<'_>, format: Option<Format
     ])
 }
 
-fn write_json(write: impl FnOnce(&mut BufWriter<&mut dyn Write>) -> io::Result<()>) -> Result<(), Error> {
+fn write_json(write: impl FnOnce(&mut BufWriter<&mut (dyn Write + Send)>) -> io::Result<()>) -> Result<(), Error> {
     listing::to_stdout(|out| {
         let mut out = BufWriter::with_capacity(64 << 10, out);
         write(&mut out).and_then(|()| out.flush())
@@ -109,7 +119,7 @@ fn write_json(write: impl FnOnce(&mut BufWriter<&mut dyn Write>) -> io::Result<(
 #[derive(Serialize)]
 struct Document<'a> {
     #[serde(flatten)]
-    execution: &'a Execution,
+    execution: Execution,
     steps: Vec<StepDocument<'a>>,
 }
 
@@ -124,28 +134,22 @@ struct StepDocument<'a> {
 struct Line<'a> {
     step: &'a str,
     #[serde(flatten)]
-    target: TargetExecution<'a>,
+    target: Target,
 }
 
 struct Targets<'a> {
-    service: &'a Service,
+    backend: &'a Backend<'a>,
     step: &'a StepExecution,
-    filter: Filter,
+    first: ListTargets,
 }
 
 impl Targets<'_> {
     fn try_for_each<E>(
         &self,
-        store_error: impl FnOnce(sqlfleet_engine::StoreError) -> E,
-        mut visit: impl FnMut(TargetExecution<'_>) -> Result<(), E>,
+        failed: impl Fn(Problem) -> E,
+        mut visit: impl FnMut(Target) -> Result<(), E>,
     ) -> Result<(), E> {
-        let mut result = Ok(());
-        let read = self.service.for_each_target(self.step, self.filter, |target| {
-            if result.is_ok() {
-                result = visit(target);
-            }
-        });
-        read.map_err(store_error).and(result)
+        self.backend.items(self.first.clone()).try_for_each(|target| visit(target.map_err(&failed)?))
     }
 }
 

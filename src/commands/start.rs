@@ -1,25 +1,34 @@
-//! `job start`, and the waiting that it shares with `execution retry`.
+//! `job start`, and the waiting for an execution that it shares with the other commands.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Context as _;
-use sqlfleet_engine::{CancellationToken, Execution, Filter, Service};
+use sqlfleet_drivers::blocking;
+use sqlfleet_engine::operations::{Cancel, GetExecution, ListAgents, Problem, StartJob};
+use sqlfleet_engine::{CancellationToken, Execution};
+use sqlfleet_server::Client;
 
 use super::show;
+use crate::backend::{Backend, Way};
 use crate::context::Context;
 use crate::exit::{Error, Exit, Outcome};
 use crate::report::{self, say};
 use crate::{listing, progress};
 
-pub fn start(context: &Context, name: &str, version: Option<u32>, wait: bool) -> Outcome {
-    let service = context.service()?;
+const FIRST_POLL: Duration = Duration::from_millis(5);
+const LONGEST_POLL: Duration = Duration::from_millis(500);
+/// For an agent that is being restarted.
+const REMOTE_PATIENCE: Duration = Duration::from_secs(60);
+
+pub fn start(context: &Context, name: String, version: Option<u32>, wait: bool) -> Outcome {
+    let backend = context.backend()?;
     context.catch_signals()?;
-    let execution = service.start_job(name, version)?;
+    let execution = backend.perform(StartJob { name, version, id: Some(uuid::Uuid::new_v4()) })?;
     if wait {
-        return wait_for(context, &service, &execution);
+        return wait_and_report(&backend, &execution);
     }
     listing::to_stdout(|out| writeln!(out, "{}", execution.id))?;
-    if service.residents().map_err(Error::after_start)?.is_empty() {
+    if backend.perform(ListAgents {}).map_err(Error::after_start)?.agents.is_empty() {
         say(
             "No agent is running, so the execution waits for `sqlfleet agent`. With --wait, this command does the work.",
         );
@@ -27,22 +36,63 @@ pub fn start(context: &Context, name: &str, version: Option<u32>, wait: bool) ->
     Ok(Exit::Success)
 }
 
-pub fn wait_for(context: &Context, service: &Service, execution: &Execution) -> Outcome {
-    let (started, cancel) = (Instant::now(), CancellationToken::new());
-    let to_cancel = cancel.clone();
+pub fn wait_and_report(backend: &Backend<'_>, execution: &Execution) -> Outcome {
+    let started = Instant::now();
+    let (execution, interrupted) = wait(backend, execution, CancellationToken::new())?;
+    let printed = backend.context.format.map(|_| show::print_targets(backend, &execution, false));
+    let about = format!("{}, {:.2} s, ", execution.lifecycle, started.elapsed().as_secs_f64());
+    report::execution(backend, &execution, &about).map_err(Error::after_start)?;
+    printed.transpose()?;
+    Ok(Exit::after(&execution, interrupted))
+}
+
+/// A signal cancels the execution, and so does the token. Also returns whether either did.
+pub fn wait(
+    backend: &Backend<'_>,
+    execution: &Execution,
+    cancel: CancellationToken,
+) -> Result<(Execution, bool), Error> {
+    let (to_cancel, key) = (cancel.clone(), execution.key);
     let wait = async {
-        tokio::select! {
-            ended = service.follow(execution.key, &cancel) => ended,
-            never = progress::of_job(service, execution.id.to_string()) => match never {},
+        match &backend.way {
+            Way::Remote(client) => poll(client.clone(), execution.id.to_string(), &cancel).await,
+            Way::Here(service, _) => {
+                let look = || {
+                    let service = service.clone();
+                    blocking(move || service.status(key).ok())
+                };
+                tokio::select! {
+                    ended = service.follow(key, &cancel) => Ok(ended?),
+                    never = progress::of_execution(look) => match never {},
+                }
+            }
         }
     };
-    let (ended, interrupted) = context.cancelable(move || to_cancel.cancel(), wait);
+    let (ended, _) = backend.context.cancelable(move || to_cancel.cancel(), wait);
     let unseen = || format!("its end was not seen; `sqlfleet execution show {}` tells what is known", execution.id);
-    let execution = ended.with_context(unseen).map_err(Error::after_start)?;
-    let printed = context.format.map(|_| show::print_targets(context, service, &execution, Filter::All));
-    let about = format!("{}, {:.2} s, ", execution.lifecycle, started.elapsed().as_secs_f64());
-    report::execution(service, &execution, &about).map_err(Error::after_start)?;
-    printed.transpose()?;
-    let succeeded = execution.lifecycle.is_success();
-    Ok(if interrupted && !succeeded { Exit::Interrupted } else { Exit::success_if(succeeded) })
+    Ok((ended.with_context(unseen).map_err(Error::after_start)?, cancel.is_cancelled()))
+}
+
+async fn poll(mut client: Client, id: String, cancel: &CancellationToken) -> Result<Execution, Problem> {
+    client.patience = REMOTE_PATIENCE;
+    let look = || client.perform(GetExecution { id: id.clone() });
+    let until_ended = async {
+        let mut wait = FIRST_POLL;
+        loop {
+            match look().await? {
+                execution if execution.lifecycle.is_active() => tokio::time::sleep(wait).await,
+                execution => return Ok(execution),
+            }
+            wait = LONGEST_POLL.min(wait + wait / 4);
+        }
+    };
+    let pass_on_cancel = async {
+        cancel.cancelled().await;
+        client.perform(Cancel { id: id.clone() }).await
+    };
+    tokio::select! {
+        ended = until_ended => ended,
+        Err(problem) = pass_on_cancel => Err(problem),
+        never = progress::of_execution(|| async { look().await.ok() }) => match never {},
+    }
 }

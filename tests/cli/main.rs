@@ -1,6 +1,7 @@
 //! The `sqlfleet` binary against real servers. One test program, so that it links once and shares its servers.
 
 mod agents;
+mod api;
 mod capacity;
 mod commands;
 mod conformance;

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use crate::AgentId;
 use crate::effect::Effect;
@@ -16,7 +17,7 @@ use crate::transcript::Transcript;
 /// that brings down whoever runs it.
 const TAKEOVERS: u32 = 10;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Attempt {
     pub start_time: Option<Timestamp>,
     pub end_time: Option<Timestamp>,

@@ -1,6 +1,7 @@
 //! What a script did to its target, as far as that can be known.
 
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use crate::script::Kind;
 
@@ -18,6 +19,8 @@ use crate::script::Kind;
     strum::Display,
     strum::EnumString,
     strum::IntoStaticStr,
+    Deserialize,
+    JsonSchema,
 )]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]

@@ -1,5 +1,6 @@
 //! Definitions and decisions. Nothing here does I/O or reads a clock: what it needs comes in as arguments.
 
+pub mod access;
 pub mod attempt;
 pub mod capacity;
 pub mod definitions;

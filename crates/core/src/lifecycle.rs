@@ -1,6 +1,7 @@
 //! The states of an execution, a step execution and a target execution.
 
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 /// The lifecycles of Azure SQL Elastic Jobs, under the same names.
 #[derive(
@@ -15,6 +16,8 @@ use serde::Serialize;
     strum::Display,
     strum::EnumString,
     strum::IntoStaticStr,
+    Deserialize,
+    JsonSchema,
 )]
 pub enum Lifecycle {
     Created,

@@ -2,14 +2,15 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use crate::failure::{Cause, Failure};
 
 const EXAMPLES: usize = 5;
 
 /// Targets that failed in the same way.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct FailureGroup {
     pub count: usize,
     pub servers: BTreeSet<String>,

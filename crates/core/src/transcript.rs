@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 const MESSAGES_KEPT_AT_EACH_END: usize = 100;
@@ -9,13 +10,13 @@ const ROW_COUNTS_KEPT: usize = 100;
 const LONGEST_MESSAGE: usize = 4096;
 
 /// The rows that one statement returned or changed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct RowCount {
     pub line: u32,
     pub rows: u64,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Transcript {
     pub messages: VecDeque<String>,
     pub row_counts: Vec<RowCount>,

@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use sqlfleet_core::failure::{Cause, Failure};
 use sqlfleet_core::summary::FailureGroups;
 use sqlfleet_core::target::{Address, SslMode};
@@ -13,7 +15,8 @@ use crate::{Fleet, JobDatabase, Plan, Service};
 
 const SERVERS_CHECKED_AT_ONCE: usize = 64;
 
-#[derive(Clone, Copy, PartialEq, Eq, strum::IntoStaticStr)]
+#[derive(Clone, Copy, PartialEq, Eq, strum::IntoStaticStr, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Status {
     Ok,
@@ -21,9 +24,10 @@ pub enum Status {
     Failed,
 }
 
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Finding {
     pub subject: String,
-    pub check: &'static str,
+    pub check: String,
     pub status: Status,
     pub detail: String,
     pub mend: Option<String>,
@@ -37,7 +41,7 @@ struct Findings {
 impl Findings {
     fn add(&mut self, check: &'static str, status: Status, detail: impl Into<String>, mend: Option<&str>) {
         let (subject, detail, mend) = (self.subject.clone(), detail.into(), mend.map(str::to_owned));
-        self.list.push(Finding { subject, check, status, detail, mend });
+        self.list.push(Finding { subject, check: check.to_owned(), status, detail, mend });
     }
 
     fn fail(&mut self, detail: String, failure: &Failure) {
@@ -53,20 +57,31 @@ impl Findings {
 
 /// Blocks.
 pub fn check_job_database(job_database: &JobDatabase, lease: Duration) -> Vec<Finding> {
-    let mut findings = Findings { subject: job_database.to_string(), list: Vec::new() };
-    match Service::open(job_database, lease).and_then(|service| Ok(service.durability_gap()?)) {
-        Err(error) => {
-            findings.add("job database", Status::Failed, error.to_string(), Some("check --job-db and SQLFLEET_JOB_DB"))
-        }
-        Ok(gap) => {
-            findings.add("job database", Status::Ok, format!("opens, in format {FORMAT_VERSION}"), None);
-            if let Some(gap) = gap {
-                let mend = "keep fsync on, and set synchronous_standby_names if the server can fail over";
-                findings.add("durability", Status::Warning, gap, Some(mend));
-            }
-        }
-    }
+    let subject = job_database.to_string();
+    Service::open(job_database, lease)
+        .map_or_else(|error| unopened(&subject, &error), |service| service.check_job_database(&subject))
+}
+
+fn unopened(subject: &str, error: &dyn std::fmt::Display) -> Vec<Finding> {
+    let mut findings = Findings { subject: subject.to_owned(), list: Vec::new() };
+    findings.add("job database", Status::Failed, error.to_string(), Some("check --job-db and SQLFLEET_JOB_DB"));
     findings.list
+}
+
+impl Service {
+    pub(crate) fn check_job_database(&self, subject: &str) -> Vec<Finding> {
+        let mut findings = Findings { subject: subject.to_owned(), list: Vec::new() };
+        let gap = match self.store.durability_gap() {
+            Ok(gap) => gap,
+            Err(error) => return unopened(subject, &error),
+        };
+        findings.add("job database", Status::Ok, format!("opens, in format {FORMAT_VERSION}"), None);
+        if let Some(gap) = gap {
+            let mend = "keep fsync on, and set synchronous_standby_names if the server can fail over";
+            findings.add("durability", Status::Warning, gap, Some(mend));
+        }
+        findings.list
+    }
 }
 
 /// Opens every database of the plan, one at a time on each server.

@@ -43,8 +43,11 @@ impl RetryScope {
 }
 
 impl Service {
-    pub fn scope_of_retry(&self, reference: &str, repeat_uncertain: bool) -> Result<RetryScope, RetryError> {
-        let execution = self.execution(reference)?;
+    pub(crate) fn scope_of_retry(
+        &self,
+        execution: Execution,
+        repeat_uncertain: bool,
+    ) -> Result<RetryScope, RetryError> {
         if execution.lifecycle.is_active() {
             return Err(StoreError::Busy.into());
         }
@@ -73,23 +76,21 @@ impl Service {
     }
 
     /// An ad hoc execution's step, and its script with the passwords masked.
-    pub fn ad_hoc_step(&self, execution: &Execution) -> Result<(Step, String), StoreError> {
+    pub(crate) fn ad_hoc_step(&self, execution: &Execution) -> Result<(Step, String), StoreError> {
         let key = execution.last_step().key;
         Ok((self.store.definition(key)?, self.store.script(key)?.text))
     }
 
-    pub fn reopen_ad_hoc(&self, scope: &RetryScope, program: Program) -> Result<Run, RetryError> {
+    pub(crate) fn reopen_ad_hoc(&self, scope: &RetryScope, program: Program) -> Result<Run, RetryError> {
         if program.masked_script != self.ad_hoc_step(&scope.execution)?.1 {
             return Err(RetryError::OtherScript);
         }
-        self.under_new_lease(|| {
-            self.store.reopen(Some(&self.fleet.as_agent()), &scope.execution, scope.repeat_uncertain)
-        })?;
+        self.under_new_lease(|| self.store.reopen(Some(&self.as_agent()), &scope.execution, scope.repeat_uncertain))?;
         Ok(Run::new(self, &scope.execution, program)?)
     }
 
     /// Leaves the execution to an agent. See [`Self::follow`].
-    pub fn reopen_job(&self, scope: &RetryScope) -> Result<(), StoreError> {
+    pub(crate) fn reopen_job(&self, scope: &RetryScope) -> Result<(), StoreError> {
         self.store.reopen(None, &scope.execution, scope.repeat_uncertain)
     }
 }

@@ -3,18 +3,17 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use sqlfleet_core::access::{Caller, Role};
 use sqlfleet_core::definitions::{Registry, StoredScript};
 use sqlfleet_core::step::Mode;
 use sqlfleet_drivers::blocking;
-use sqlfleet_store::{
-    Execution, ExecutionKey, Filter, NewExecution, Planned, Resident, StepExecution, Store, StoreError, TargetExecution,
-};
+use sqlfleet_store::{Execution, ExecutionKey, NewAgent, NewExecution, Planned, StepExecution, Store, StoreError};
 use tokio_util::sync::CancellationToken;
 
 use crate::resident::Pulse;
 use crate::signals::Signals;
 use crate::worker::schedule_retries;
-use crate::{Fleet, JobDatabase, Keyring, OpenError, Plan, Program, Run, Summary};
+use crate::{Fleet, JobDatabase, Keyring, OpenError, Plan, Program, Run, Shutdown, Summary};
 
 #[derive(Clone)]
 pub struct Service {
@@ -22,6 +21,10 @@ pub struct Service {
     pub(crate) fleet: Arc<Fleet>,
     pub(crate) signals: Arc<Signals>,
     pub(crate) pulse: Arc<Pulse>,
+    /// The caller whose ad hoc run this is.
+    pub(crate) acts_for: Option<Arc<str>>,
+    /// Of the resident agent in whose process it runs.
+    pub(crate) host: Option<Shutdown>,
 }
 
 impl Service {
@@ -30,7 +33,29 @@ impl Service {
         let store = Arc::new(job_database.open(lease)?);
         store.rescue()?;
         let fleet = Fleet::new(job_database).with_keyring(Keyring::new(store.clone()));
-        Ok(Self { store, fleet: Arc::new(fleet), signals: Arc::default(), pulse: Arc::default() })
+        Ok(Self {
+            store,
+            fleet: Arc::new(fleet),
+            signals: Arc::default(),
+            pulse: Arc::default(),
+            acts_for: None,
+            host: None,
+        })
+    }
+
+    /// For an agent's callers, who would rather hear of an outage than wait it out.
+    pub fn open_for_requests(job_database: &JobDatabase, lease: Duration) -> Result<Self, OpenError> {
+        Self::open(job_database, lease).inspect(|service| service.store.set_patience(Duration::from_secs(2)))
+    }
+
+    /// Whoever can open the job database can do anything.
+    pub fn local_caller(&self) -> Caller {
+        Caller { name: self.fleet.as_agent().started_by, role: Role::Admin, workspaces: Vec::new() }
+    }
+
+    pub(crate) fn as_agent(&self) -> NewAgent {
+        let agent = self.fleet.as_agent();
+        NewAgent { started_by: self.acts_for.as_deref().map_or(agent.started_by, str::to_owned), ..agent }
     }
 
     pub fn fleet(&self) -> &Fleet {
@@ -48,84 +73,36 @@ impl Service {
     }
 
     /// Records an ad hoc execution and its plan, under this process's lease.
-    pub fn start(&self, mut program: Program, plan: Plan) -> Result<Run, StoreError> {
+    pub(crate) fn start(&self, id: uuid::Uuid, mut program: Program, plan: Plan) -> Result<Run, StoreError> {
         if program.step.mode != Mode::ReadOnly {
             program.step.unmet_excludes = plan.idle_names().cloned().collect();
         }
         let new = NewExecution {
-            id: uuid::Uuid::new_v4(),
+            id,
             step_name: if program.step.mode == Mode::ReadOnly { "query" } else { "exec" }.to_owned(),
             step: program.step.clone(),
             script: StoredScript { text: std::mem::take(&mut program.masked_script), sealed: None },
         };
         let mut plan = Planned { expansions: Vec::new(), ..plan.into() };
         schedule_retries(&mut plan.unresolved, &new.step, 0);
-        let execution = self.under_new_lease(|| self.store.start(&self.fleet.as_agent(), &new, &plan))?;
+        let execution = self.under_new_lease(|| self.store.start(&self.as_agent(), &new, &plan))?;
         Run::new(self, &execution, program)
     }
 
-    /// Leaves the execution to an agent. See [`Self::follow`].
-    pub fn start_job(&self, name: &str, version: Option<u32>) -> Result<Execution, StoreError> {
-        self.store.start_job(name, version, &self.fleet.as_agent().started_by)
+    pub fn status(&self, execution: ExecutionKey) -> Result<Execution, StoreError> {
+        self.store.execution(execution)
     }
 
-    /// Asks whichever processes run it to stop. Returns whether it was still active.
-    pub fn cancel(&self, execution: &Execution) -> Result<bool, StoreError> {
-        self.store.request_cancel(execution.key)
-    }
-
-    /// By its id, the start of its id, or `last`.
-    pub fn execution(&self, reference: &str) -> Result<Execution, StoreError> {
-        self.store.rescue()?;
-        self.store.find_execution(reference)
-    }
-
-    /// The newest first: all, or one job's.
-    pub fn executions(&self, job: Option<&str>, most: usize) -> Result<Vec<Execution>, StoreError> {
-        self.store.executions(job, most)
-    }
-
-    pub fn for_each_target(
-        &self,
-        step: &StepExecution,
-        filter: Filter,
-        visit: impl FnMut(TargetExecution<'_>),
-    ) -> Result<(), StoreError> {
-        self.store.for_each_target(step.key, filter, visit)
-    }
-
-    pub fn summary(&self, step: &StepExecution) -> Result<Summary, StoreError> {
+    pub(crate) fn summary(&self, step: &StepExecution) -> Result<Summary, StoreError> {
         Summary::read(&self.store, step)
-    }
-
-    pub fn residents(&self) -> Result<Vec<Resident>, StoreError> {
-        self.store.residents()
     }
 
     pub fn default_concurrency(&self) -> Result<u32, StoreError> {
         self.store.default_concurrency()
     }
 
-    /// Changes the resident agents whose id starts with `only`, or all of them and the default. Returns how many.
-    pub fn resize(&self, only: Option<&str>, concurrency: u32) -> Result<usize, StoreError> {
-        self.store.resize(only, concurrency)
-    }
-
-    pub fn pause_schedules(&self, paused: bool) -> Result<(), StoreError> {
-        self.store.pause_schedules(paused)
-    }
-
     pub fn schedules_are_paused(&self) -> Result<bool, StoreError> {
         self.store.schedules_are_paused()
-    }
-
-    /// The enabled jobs whose slot has come.
-    pub fn overdue_jobs(&self) -> Result<Vec<String>, StoreError> {
-        self.store.overdue_jobs()
-    }
-
-    pub(crate) fn durability_gap(&self) -> Result<Option<&'static str>, StoreError> {
-        self.store.durability_gap()
     }
 
     /// Makes a blocking call from async code.
@@ -149,7 +126,9 @@ impl Service {
         let asked = Instant::now();
         let value = take()?;
         self.renewed(asked);
-        self.store.set_patience(self.store.lease());
+        if self.host.is_none() {
+            self.store.set_patience(self.store.lease());
+        }
         Ok(value)
     }
 

@@ -47,6 +47,10 @@ impl Shutdown {
         self.interrupted.cancel();
     }
 
+    pub async fn interrupted(&self) {
+        self.interrupted.cancelled().await;
+    }
+
     /// One that follows this, and can also be stopped by itself.
     pub(crate) fn child(&self) -> Self {
         Self { draining: self.draining.child_token(), interrupted: self.interrupted.child_token() }

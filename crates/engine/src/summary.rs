@@ -1,10 +1,12 @@
 //! What went wrong in a step, in a few lines whatever the size of the fleet.
 
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use sqlfleet_core::effect::Effect;
 use sqlfleet_core::summary::{FailureGroup, FailureGroups};
 use sqlfleet_store::{Filter, StepExecution, Store, StoreError};
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
 pub struct Summary {
     pub failures: Vec<FailureGroup>,
     /// Failed targets on which some statements committed.

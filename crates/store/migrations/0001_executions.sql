@@ -65,6 +65,26 @@ create table scripts (
     script text not null
 );
 
+create table tokens (
+    hash text primary key,
+    name text not null,
+    folded_name text not null,
+    role text not null,
+    workspaces text not null,
+    create_time bigint not null,
+    expire_time bigint,
+    revoke_time bigint
+) {clustered};
+
+create table audit (
+    audit_key bigint primary key,
+    audit_time bigint not null,
+    who text not null,
+    action text not null,
+    request text not null,
+    outcome text
+);
+
 -- The last write of each connection to PostgreSQL, which tells it whether a commit whose answer was lost went through.
 create table last_writes (
     writer text primary key,

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use sqlfleet_core::AgentId;
 use sqlfleet_core::step::DEFAULT_CONCURRENCY;
 
@@ -19,7 +20,7 @@ pub struct NewAgent {
     pub started_by: String,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Resident {
     pub id: String,
     pub started_by: String,

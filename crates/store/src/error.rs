@@ -11,10 +11,12 @@ pub enum StoreError {
     NewerFormat(i64),
     #[error("that database holds other tables, and is no sqlfleet job database; name a new or empty one with --job-db")]
     Foreign,
-    #[error("there is no job named {0:?}; `sqlfleet job list` shows them")]
+    #[error("no job is named {0:?}; `sqlfleet job list` shows them")]
     NoSuchJob(String),
-    #[error("the job has versions 1 to {newest}, and no version {version}")]
-    NoSuchVersion { version: u32, newest: u32 },
+    #[error("that job's versions are 1 to {0}")]
+    NoSuchVersion(u32),
+    #[error("another execution has the id {0}")]
+    IdInUse(uuid::Uuid),
     #[error("execution {0} of the same job is active; wait for it, or cancel it")]
     JobIsActive(uuid::Uuid),
     #[error("the execution has been purged from history")]

@@ -1,8 +1,8 @@
 //! Reads executions and their steps.
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use sqlfleet_core::definitions::folded;
 use sqlfleet_core::lifecycle::Lifecycle;
 use sqlfleet_core::step::Mode;
 use uuid::Uuid;
@@ -10,7 +10,7 @@ use uuid::Uuid;
 use crate::sql::{Transaction, params};
 use crate::{ExecutionKey, JobKey, Result, StepKey, Store, StoreError};
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Execution {
     #[serde(skip)]
     pub key: ExecutionKey,
@@ -18,13 +18,14 @@ pub struct Execution {
     /// `None` for an ad hoc run.
     pub job: Option<String>,
     pub job_version: Option<u32>,
+    pub workspace: String,
     pub lifecycle: Lifecycle,
     pub started_by: String,
     pub create_time: Timestamp,
     pub start_time: Option<Timestamp>,
     pub end_time: Option<Timestamp>,
     /// Those that it has come to, so at least one.
-    #[serde(skip)]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub steps: Vec<StepExecution>,
     /// How many its version of the job has.
     pub step_count: usize,
@@ -36,7 +37,7 @@ impl Execution {
     }
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct StepExecution {
     #[serde(skip)]
     pub key: StepKey,
@@ -49,7 +50,7 @@ pub struct StepExecution {
 }
 
 /// A step's targets by how they stand. They always add up to the plan.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Tally {
     pub active: usize,
     pub succeeded: usize,
@@ -77,21 +78,47 @@ impl Tally {
 }
 
 impl Store {
-    /// The newest first: all, or one job's.
-    pub fn executions(&self, job: Option<&str>, most: usize) -> Result<Vec<Execution>> {
-        self.read(|tx| {
-            let keys = match job {
-                None => newest(tx, most)?,
-                Some(name) => {
-                    let job: Option<JobKey> =
-                        tx.first("select job_key from saved_jobs where folded_name = $1", params![folded(name)])?;
-                    let job = job.ok_or_else(|| StoreError::NoSuchJob(name.to_owned()))?;
-                    let sql =
-                        "select execution_key from executions where job_key = $1 order by execution_key desc limit $2";
-                    tx.all(sql, params![job, most], |row| row.get())?
-                }
+    /// The newest first: all or one job's, in all workspaces or in some, from the newest or from before a key's number.
+    pub fn executions(
+        &self,
+        job: Option<JobKey>,
+        workspaces: &[String],
+        before: Option<i64>,
+        most: usize,
+    ) -> Result<Vec<Execution>> {
+        macro_rules! newest {
+            ($condition:literal) => {
+                concat!(
+                    "select execution_key from executions where execution_key < $1 and ",
+                    $condition,
+                    " and ($3 = '' or $3 <> replace($3, $4 || 'default' || $4, '')) order by execution_key desc limit $2"
+                )
             };
+        }
+        // No name holds a line break.
+        let listed = String::from_iter(workspaces.iter().map(|name| format!("\n{name}\n")));
+        let sql = if job.is_some() { newest!("job_key = $5") } else { newest!("$5 is null") };
+        self.read(|tx| {
+            let keys = tx.all(sql, params![before.unwrap_or(i64::MAX), most, listed, "\n", job], |row| row.get())?;
             keys.into_iter().map(|key| load(tx, key)).collect()
+        })
+    }
+
+    /// The executions after a key's number, the newest active ones, and the `watched`. Also returns the next `after`.
+    pub fn of_interest(&self, after: Option<i64>, watched: &[ExecutionKey]) -> Result<(Vec<Execution>, i64)> {
+        const MOST: usize = 500;
+        self.read(|tx| {
+            let after = after.map_or_else(|| tx.one("select last_key from counters", params![]), Ok)?;
+            let sql = "select execution_key from executions where execution_key > $1 order by execution_key limit $2";
+            let mut keys: Vec<ExecutionKey> = tx.all(sql, params![after, MOST], |row| row.get())?;
+            let newest = keys.last().map_or(after, |key| key.0);
+            let sql = "select execution_key from open_steps order by step_key desc limit $1";
+            keys.extend(tx.all(sql, params![MOST], |row| row.get::<ExecutionKey>())?.iter().chain(watched));
+            keys.sort_unstable_by_key(|key| key.0);
+            keys.dedup();
+            let loaded =
+                keys.into_iter().map(|key| load(tx, key)).filter(|loaded| !matches!(loaded, Err(StoreError::Purged)));
+            Ok((loaded.collect::<Result<_>>()?, newest))
         })
     }
 
@@ -104,14 +131,10 @@ impl Store {
         self.read(|tx| load(tx, key))
     }
 
-    /// By its id, the start of its id, or `last`.
+    /// By its id, or the start of it.
     pub fn find_execution(&self, reference: &str) -> Result<Execution> {
         let prefix = reference.trim().to_ascii_lowercase();
         self.read(|tx| {
-            if prefix == "last" {
-                let key = newest(tx, 1)?.pop().ok_or(StoreError::NoExecutions)?;
-                return load(tx, key);
-            }
             // Those with the prefix are the first at or after it.
             let sql = "select execution_key, id from executions where id >= $1 order by id limit 2";
             let mut found: Vec<(ExecutionKey, String)> =
@@ -124,10 +147,6 @@ impl Store {
             }
         })
     }
-}
-
-fn newest(tx: &mut Transaction<'_>, most: usize) -> Result<Vec<ExecutionKey>> {
-    tx.all("select execution_key from executions order by execution_key desc limit $1", params![most], |row| row.get())
 }
 
 pub(crate) fn load(tx: &mut Transaction<'_>, key: ExecutionKey) -> Result<Execution> {
@@ -154,6 +173,7 @@ pub(crate) fn load(tx: &mut Transaction<'_>, key: ExecutionKey) -> Result<Execut
             id: row.get()?,
             job: row.get()?,
             job_version: row.get()?,
+            workspace: "default".to_owned(),
             lifecycle: row.get()?,
             started_by: row.get()?,
             create_time: row.get()?,

@@ -5,6 +5,7 @@
 
 mod agents;
 mod applying;
+mod audit;
 mod closing;
 mod error;
 mod exchange;
@@ -27,6 +28,7 @@ mod sql;
 mod starting;
 mod steps;
 mod targets;
+mod tokens;
 mod transactions;
 
 use std::path::PathBuf;
@@ -34,6 +36,7 @@ use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
 pub use agents::{NewAgent, Resident};
+pub use audit::AuditEntry;
 pub use error::StoreError;
 pub use exchange::{Ask, Exchange, Grant, LaneAsk, LaneGrant};
 pub use history::{Execution, StepExecution, Tally};
@@ -42,21 +45,29 @@ pub use migrations::FORMAT_VERSION;
 pub use outcomes::{Claim, ClaimKey, Outcome};
 pub use permits::Permit;
 pub use planning::{Planned, PlannedServer, Unresolved};
-pub use saved_jobs::{JobRecord, JobVersion, Saved};
+pub use saved_jobs::{JobRecord, Saved};
 use sql::Dialect;
 pub use sql::postgres_connection::{PostgresHost, PostgresLocation};
 pub use starting::NewExecution;
 pub use steps::{JobIdentity, QueuedServer, SavedStep, StepContext};
 pub use targets::{Filter, TargetExecution};
+pub use tokens::{NewToken, Token};
 use transactions::Listener;
 pub use transactions::Topic;
 
 pub type Result<T, E = StoreError> = std::result::Result<T, E>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct ExecutionKey(i64);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+impl ExecutionKey {
+    /// Later executions have higher ones.
+    pub fn number(self) -> i64 {
+        self.0
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct StepKey(i64);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

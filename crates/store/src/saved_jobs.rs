@@ -26,6 +26,7 @@ pub struct JobRecord {
     pub key: JobKey,
     pub id: Uuid,
     pub name: String,
+    pub workspace: String,
     pub description: String,
     pub enabled: bool,
     pub version: u32,
@@ -33,11 +34,6 @@ pub struct JobRecord {
     pub timing: Timing,
     /// The job database's time when this was read.
     pub read_time: Timestamp,
-}
-
-pub struct JobVersion {
-    pub version: u32,
-    pub step_names: Vec<String>,
 }
 
 /// Every definition, as it stood at one moment.
@@ -67,31 +63,41 @@ impl Store {
             let records = BTreeMap::from_iter(records(tx)?.into_iter().map(|record| (record.name.clone(), record)));
             let jobs = records.values().map(|record| {
                 let JobRecord { key, name, description, enabled, schedule, .. } = record.clone();
-                (name, Job { description, enabled, schedule, steps: steps.remove(&key).unwrap_or_default() })
+                (
+                    name,
+                    Job {
+                        workspace: "default".to_owned(),
+                        description,
+                        enabled,
+                        schedule,
+                        steps: steps.remove(&key).unwrap_or_default(),
+                    },
+                )
             });
             let definitions = Definitions { registry: registry::registry(tx)?, jobs: jobs.collect() };
             Ok(Saved { definitions, records, now: tx.now, revision, script_keys })
         })
     }
 
-    /// By name.
-    pub fn job_records(&self) -> Result<Vec<JobRecord>> {
-        self.read(records)
+    /// By name, from after a folded one.
+    pub fn job_records(&self, after: &str, most: usize) -> Result<Vec<JobRecord>> {
+        let sql = select_jobs!("where folded_name > $1 order by folded_name limit $2");
+        self.read(|tx| {
+            let now = tx.now;
+            tx.all(sql, params![after, most], |row| record(row, now))
+        })
     }
 
     pub fn job_record(&self, name: &str) -> Result<Option<JobRecord>> {
         self.read(|tx| record_named(tx, name))
     }
 
-    /// The oldest first.
-    pub fn job_versions(&self, job: JobKey) -> Result<Vec<JobVersion>> {
+    /// Each with the names of its steps, the oldest first.
+    pub fn job_versions(&self, job: JobKey) -> Result<Vec<(u32, Vec<String>)>> {
         let sql = "select version, name from job_steps where job_key = $1 order by version, step_id";
         let steps: Vec<(u32, String)> =
             self.read(|tx| tx.all(sql, params![job], |row| Ok((row.get()?, row.get()?))))?;
-        let version = |steps: &[(u32, String)]| JobVersion {
-            version: steps[0].0,
-            step_names: steps.iter().map(|(_, name)| name.clone()).collect(),
-        };
+        let version = |steps: &[(u32, String)]| (steps[0].0, steps.iter().map(|(_, name)| name.clone()).collect());
         Ok(steps.chunk_by(|a, b| a.0 == b.0).map(version).collect())
     }
 
@@ -119,6 +125,7 @@ fn record(row: &mut Row<'_>, read_time: Timestamp) -> Result<JobRecord> {
         key: row.get()?,
         id: row.get()?,
         name: row.get()?,
+        workspace: "default".to_owned(),
         description: row.get()?,
         enabled: row.get()?,
         version: row.get()?,

@@ -30,6 +30,7 @@ impl Store {
     /// The agent takes its lease in the same transaction, so it never owns an execution without one.
     pub fn start(&self, agent: &NewAgent, new: &NewExecution, plan: &Planned) -> Result<Execution> {
         self.write_lightly(|tx| {
+            check_is_new(tx, new.id)?;
             self.take_lease(tx, agent, None)?;
             let key = tx.new_keys(1)?;
             let (execution, step) = (ExecutionKey(key), StepKey(key));
@@ -51,20 +52,26 @@ impl Store {
     }
 
     /// Starts the job's current version, or an older one. It stays `Created` until an agent takes it up.
-    pub fn start_job(&self, name: &str, version: Option<u32>, started_by: &str) -> Result<Execution> {
-        let id = Uuid::new_v4();
+    pub fn start_job(&self, id: Uuid, name: &str, version: Option<u32>, started_by: &str) -> Result<Execution> {
         self.write(|tx| {
+            check_is_new(tx, id)?;
             let sql = "select job_key, version from saved_jobs where folded_name = $1";
             let found = tx.all(sql, params![folded(name)], |row| Ok((row.get()?, row.get()?)))?.pop();
             let (job, newest) = found.ok_or_else(|| StoreError::NoSuchJob(name.to_owned()))?;
             let version = version.unwrap_or(newest);
             if !(1..=newest).contains(&version) {
-                return Err(StoreError::NoSuchVersion { version, newest });
+                return Err(StoreError::NoSuchVersion(newest));
             }
             let execution = start_job(tx, &Start { id, job, version, slot: None, by: started_by })?;
             history::load(tx, execution)
         })
     }
+}
+
+/// A caller may choose the id, so that a start which it sends twice happens once.
+fn check_is_new(tx: &mut Transaction<'_>, id: Uuid) -> Result<()> {
+    let earlier: Option<ExecutionKey> = tx.first("select execution_key from executions where id = $1", params![id])?;
+    earlier.map_or(Ok(()), |_| Err(StoreError::IdInUse(id)))
 }
 
 pub(crate) fn start_job(tx: &mut Transaction<'_>, start: &Start<'_>) -> Result<ExecutionKey> {

@@ -165,7 +165,7 @@ fn every_target_is_accounted_for(job_database: &JobDatabase) {
         targets(&agent.store, &agent.execution),
         [&["d0 Succeeded applied 1+0", "d1 Failed partial 1+0"][..], &waiting].concat()
     );
-    let tally = agent.store.find_execution("last").unwrap().steps[0].tally;
+    let tally = agent.store.execution(agent.execution.key).unwrap().steps[0].tally;
     assert_eq!(tally, Tally { active: 4, succeeded: 1, failed: 1, ..Tally::default() });
     let grant = agent.exchange(Vec::new(), 1, 4).unwrap();
     assert_eq!((grant.claims.len(), grant.sessions), (2, 3));
@@ -198,7 +198,8 @@ fn a_prefix_that_fits_several_executions_is_refused(job_database: &JobDatabase) 
     assert!(
         (0..16).any(|digit| matches!(store.find_execution(&format!("{digit:x}")), Err(StoreError::AmbiguousId(_))))
     );
-    assert_eq!(store.executions(None, 3).unwrap()[0].id, store.find_execution("last").unwrap().id);
+    let newest = store.executions(None, &[], None, 3).unwrap();
+    assert_eq!(store.executions(None, &[], Some(newest[0].key.number()), 1).unwrap()[0].id, newest[1].id);
 }
 
 fn racing_agents_never_exceed_a_servers_limit(job_database: &JobDatabase) {

@@ -55,8 +55,8 @@ fn an_older_version_can_be_started_and_variables_name_the_job() {
     user.run(&["job", "start", "j", "--wait", "--version", "1"]).ok();
     user.run_job("j").ok();
     assert_eq!(tenants.sql(0, "select what from seen"), ["old j 1 only tenants it's", "new j 2 only tenants it's"]);
-    user.run(&["job", "start", "j", "--version", "3"]).exits(2).says("versions 1 to 2");
-    user.run(&["job", "start", "k"]).exits(2).says("no job named");
+    user.run(&["job", "start", "j", "--version", "3"]).exits(2).says("versions are 1 to 2");
+    user.run(&["job", "start", "k"]).exits(2).says("no job is named");
 }
 
 #[test]

@@ -12,6 +12,7 @@ use crate::table_name::TableName;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Job {
+    pub workspace: String,
     pub description: String,
     /// It gates only the schedule.
     pub enabled: bool,

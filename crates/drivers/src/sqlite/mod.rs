@@ -30,6 +30,14 @@ impl Folder {
         Self { path: PathBuf::from(path).into(), job_database: access.job_database }
     }
 
+    /// A name may come from a job's editor or from a catalogue, and must not lead out of the folder.
+    fn path_of(&self, database: &str) -> Result<PathBuf, Failure> {
+        if database.contains('/') {
+            return Err(Failure::new(Cause::Refused, "a database of a folder is a file in it, so its name has no /"));
+        }
+        Ok(self.path.join(database))
+    }
+
     async fn blocking<T: Send + 'static>(&self, work: impl FnOnce(&Self) -> T + Send + 'static) -> T {
         let folder = self.clone();
         crate::blocking(move || work(&folder)).await
@@ -65,7 +73,7 @@ impl Driver for Folder {
         let interrupt = stop.clone();
         let open = move |folder: &Self| {
             // Unlike a target, an output is made if it is missing. If that fails, opening it says why.
-            let _ = std::fs::File::create_new(folder.path.join(&database));
+            let _ = std::fs::File::create_new(folder.path_of(&database)?);
             run::open(folder, &database, false, &interrupt)
         };
         let connection = self.blocking(open).await?;

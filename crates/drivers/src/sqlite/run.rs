@@ -49,7 +49,7 @@ pub(super) fn open(
     read_only: bool,
     stop: &CancellationToken,
 ) -> Result<Connection, Failure> {
-    let path = folder.path.join(name);
+    let path = folder.path_of(name)?;
     let access = if read_only { OpenFlags::SQLITE_OPEN_READ_ONLY } else { OpenFlags::SQLITE_OPEN_READ_WRITE };
     let mut connection =
         Connection::open_with_flags(&path, access | OpenFlags::SQLITE_OPEN_NO_MUTEX).map_err(|error| {

@@ -11,7 +11,7 @@ use sqlfleet_drivers::rows::unreadable;
 use super::Parcel;
 use crate::merge::Answer;
 use crate::output::RowSource;
-use crate::{Fleet, Merged, Program};
+use crate::{Fleet, Merged};
 
 /// Filled by sqlfleet, where the table has them and the result doesn't.
 pub const OWN_COLUMNS: [(&str, ColumnType); 4] = [
@@ -25,15 +25,8 @@ pub fn receipts(output: &TableName) -> TableName {
     TableName { schema: output.schema.clone(), name: receipts::TABLE.to_owned() }
 }
 
-impl Program {
-    /// Reaches the destination, if the step has one, and makes its table of receipts. Call it before the run.
-    pub async fn prepare_output(&mut self, fleet: &Fleet) -> Result<(), Failure> {
-        let Some(destination) = &mut self.step.output else { return Ok(()) };
-        fleet.prepare_output(destination).await
-    }
-}
-
 impl Fleet {
+    /// Reaches the destination, and makes its table of receipts. Call it before the run.
     pub(crate) async fn prepare_output(&self, destination: &mut Destination) -> Result<(), Failure> {
         let _turn = self.control(&destination.address).await;
         let mut output = self.driver(&destination.address)?.output(&destination.database).await?;

@@ -107,7 +107,13 @@ async fn by_server(
 /// A catalogue stands for a rule per row.
 async fn rules(resolver: &mut Resolver<'_>, member: &Member) -> Result<Vec<Rule>, Failure> {
     let Member { server, databases, schemas, refresh_credential } = member.clone();
-    let rule = Rule { server, databases, schemas: schemas.as_deref().map(Pattern::new), refresh_credential };
+    let rule = Rule {
+        server,
+        databases,
+        schemas: schemas.as_deref().map(Pattern::new),
+        refresh_credential,
+        is_from_catalogue: false,
+    };
     let Databases::Catalogue(catalogue) = &member.databases else { return Ok(vec![rule]) };
     let explain = |failure: Failure| Failure {
         message: format!("the catalogue query on {}/{} failed: {}", member.server, catalogue.database, failure.message),
@@ -129,6 +135,7 @@ async fn rules(resolver: &mut Resolver<'_>, member: &Member) -> Result<Vec<Rule>
             databases: Databases::Named(name(database)?),
             schemas: schema.and_then(|at| row[at].as_deref()).map(Pattern::exactly).or(rule.schemas.clone()),
             refresh_credential: None,
+            is_from_catalogue: true,
         })
     };
     answer.rows.iter().map(of_row).collect()

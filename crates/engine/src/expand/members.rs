@@ -23,6 +23,7 @@ pub struct Rule {
     pub databases: Databases,
     pub schemas: Option<Pattern>,
     pub refresh_credential: Option<String>,
+    pub is_from_catalogue: bool,
 }
 
 /// A database that a rule reaches, and why a listing leaves it out.
@@ -115,12 +116,21 @@ impl<'a> Resolver<'a> {
 
     async fn databases(&mut self, rule: &Rule) -> Result<Vec<Reached>, Failure> {
         match &rule.databases {
+            Databases::Named(name) if rule.is_from_catalogue => {
+                Ok(vec![self.named_by_a_row(self.server(rule)?, name.clone())])
+            }
             Databases::Named(name) => self.server(rule).map(|_| vec![(name.clone(), None)]),
             Databases::All => self.matching(rule, "*").await,
             Databases::Matching(pattern) => self.matching(rule, pattern).await,
             Databases::Pool(pool) => self.pool(rule, pool).await,
             Databases::Catalogue(_) => unreachable!("a catalogue has been replaced by its rows"),
         }
+    }
+
+    /// Whoever writes the rows is no admin.
+    fn named_by_a_row(&self, server: &Server, database: String) -> Reached {
+        let left_out = self.fleet.may_be_job_database(&server.address, &database).then_some("the job database");
+        (database, left_out)
     }
 
     async fn list(&mut self, rule: &Rule, elastic_pool: Option<&str>) -> Result<Arc<Vec<Listed>>, Failure> {
@@ -150,7 +160,10 @@ impl<'a> Resolver<'a> {
                     ..failure
                 };
                 let rows = self.ask(rule, database, sql).await.map_err(explain)?.rows;
-                let names = rows.into_iter().map(|row| Some((row.into_iter().next()??, None))).collect::<Option<_>>();
+                let names = rows
+                    .into_iter()
+                    .map(|row| Some(self.named_by_a_row(server, row.into_iter().next()??)))
+                    .collect::<Option<_>>();
                 names.ok_or_else(|| explain(Failure::new(Cause::Refused, "a row's first column holds no name")))
             }
             None if server.address.engine() != Engine::Mssql => Err(gone("pool", name)),

@@ -1,5 +1,8 @@
 //! From selectors and excludes to the databases that a step runs on.
 
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
 mod excludes;
 mod group_excludes;
 mod groups;
@@ -58,6 +61,7 @@ pub struct Plan {
     pub idle_group_excludes: Vec<String>,
 }
 
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct LeftOut {
     pub server: String,
     pub database: String,

@@ -1,6 +1,7 @@
 //! This agent's way to the servers: its name there, its passwords, and a driver for each.
 
 mod control;
+mod job_database;
 mod logins;
 
 use std::collections::HashMap;

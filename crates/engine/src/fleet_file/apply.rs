@@ -3,13 +3,16 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use similar::{ChangeTag, TextDiff};
+use sqlfleet_core::access::Caller;
 use sqlfleet_core::definitions::{Change, Definitions, changes};
 use sqlfleet_store::{Saved, StoreError};
 
 use super::problems::Problems;
 use super::read::{self, Draft};
-use super::{Document, FleetFile, Invalid, Kind, checks, export, secrets};
+use super::{Document, FleetFile, Invalid, Kind, checks, export, rights, secrets};
 use crate::{KeyError, Service};
 
 /// A try is lost only to another process's change.
@@ -25,11 +28,13 @@ pub struct ApplyOptions {
     pub prune: bool,
 }
 
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Applied {
     pub differences: Vec<Difference>,
     pub warnings: Vec<String>,
 }
 
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Difference {
     pub action: Action,
     pub kind: Kind,
@@ -41,7 +46,10 @@ pub struct Difference {
     pub starts_at_once: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::IntoStaticStr)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::IntoStaticStr, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Action {
     Create,
@@ -57,18 +65,33 @@ pub enum ApplyError {
     Key(#[from] KeyError),
     #[error("{0}. This file does not give the secret of {1} {2}")]
     TwoKeys(KeyError, Kind, String),
+    #[error("{0}")]
+    Forbidden(String),
     #[error("other processes keep changing the definitions, so nothing was changed; try again")]
     Contended,
     #[error(transparent)]
     Store(#[from] StoreError),
 }
 
+impl Difference {
+    pub fn heading(&self) -> String {
+        let version = self.new_version.map(|version| format!(" (version {version})")).unwrap_or_default();
+        format!("{} {} {}{version}", self.action, self.kind, self.name)
+    }
+}
+
 impl Service {
     /// All or nothing.
-    pub fn apply(&self, file: &FleetFile, options: ApplyOptions) -> Result<Applied, ApplyError> {
+    pub(crate) fn apply(
+        &self,
+        file: &FleetFile,
+        options: ApplyOptions,
+        caller: &Caller,
+    ) -> Result<Applied, ApplyError> {
         for _ in 0..MOST_TRIES {
             let saved = self.store.saved()?;
             let mut draft = checked_draft(file, &saved, options.prune)?;
+            rights::check(caller, &self.fleet, &saved.definitions, &draft).map_err(ApplyError::Forbidden)?;
             let keyring = self.keyring();
             if options.dry_run && !draft.secrets.is_empty() {
                 keyring.rehearse()?;
@@ -90,8 +113,10 @@ impl Service {
     }
 
     /// A fleet file without secrets, which applies back with no change.
-    pub fn export(&self) -> Result<Document, StoreError> {
-        Ok(export::definitions(&self.store.saved()?.definitions))
+    pub(crate) fn export(&self, caller: &Caller) -> Result<Document, StoreError> {
+        let mut definitions = self.store.saved()?.definitions;
+        definitions.jobs.retain(|_, job| caller.may_use(&job.workspace));
+        Ok(export::definitions(&definitions))
     }
 }
 

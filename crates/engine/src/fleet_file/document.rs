@@ -1,21 +1,21 @@
-//! Data that keeps its order, and prints as YAML or, through `serde`, as JSON.
+//! Data that keeps its order, and prints as YAML.
 
 use std::fmt::Write;
 
-use serde::{Serialize, Serializer};
+use serde_json::Value;
 
 /// A mapping of single values goes on one line if it is no longer than this.
 const LONGEST_FLOW: usize = 90;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Document {
-    Scalar(serde_json::Value),
+    Scalar(Value),
     List(Vec<Document>),
     Map(Vec<(String, Document)>),
 }
 
 impl Document {
-    pub fn of(scalar: impl Into<serde_json::Value>) -> Self {
+    pub fn of(scalar: impl Into<Value>) -> Self {
         Self::Scalar(scalar.into())
     }
 
@@ -127,12 +127,22 @@ fn quoted(text: &str) -> String {
     out
 }
 
-impl Serialize for Document {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match self {
-            Self::Scalar(value) => value.serialize(serializer),
-            Self::List(items) => serializer.collect_seq(items),
-            Self::Map(entries) => serializer.collect_map(entries.iter().map(|(key, value)| (key, value))),
+impl From<Document> for Value {
+    fn from(document: Document) -> Self {
+        match document {
+            Document::Scalar(value) => value,
+            Document::List(items) => items.into_iter().collect(),
+            Document::Map(entries) => entries.into_iter().collect(),
+        }
+    }
+}
+
+impl From<Value> for Document {
+    fn from(value: Value) -> Self {
+        match value {
+            Value::Array(items) => Self::List(items.into_iter().map(Self::from).collect()),
+            Value::Object(entries) => Self::Map(entries.into_iter().map(|(key, value)| (key, value.into())).collect()),
+            scalar => Self::Scalar(scalar),
         }
     }
 }

@@ -5,33 +5,53 @@
 //! 1. `yaml` makes a tree that knows its lines.
 //! 2. `read` lays the tree over what is saved, and resolves names. It goes on after an error, to find them all.
 //! 3. `checks` tests what depends on several definitions, saved ones included.
-//! 4. `secrets` encrypts the passwords.
+//! 4. `rights` refuses what the caller may not change, and `secrets` encrypts the passwords.
 //! 5. `apply` describes the changes and saves them.
 //!
 //! A new key goes into `read`, `export`, `schema/fleet.json` and `docs/fleet-file.md`.
 
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
 mod apply;
+mod bundle;
 mod checks;
 mod document;
 mod export;
 mod field;
 mod problems;
 mod read;
+mod rights;
 mod secrets;
 mod yaml;
 
-use std::path::{Path, PathBuf};
+use std::collections::HashMap;
+use std::path::PathBuf;
 
 pub use apply::{Action, Applied, ApplyError, ApplyOptions, Difference};
+pub use bundle::{Bundle, ScriptFile};
 pub use document::Document;
 pub use export::steps as steps_document;
 pub use problems::{Invalid, Problem};
 
-use crate::text_file::{self, TextError};
-
 const MOST_BYTES: usize = 64 << 20;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, strum::Display, strum::IntoStaticStr)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    PartialOrd,
+    Ord,
+    strum::Display,
+    strum::IntoStaticStr,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+)]
+#[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "lowercase")]
 pub enum Kind {
     Credential,
@@ -47,21 +67,21 @@ pub struct FleetFile {
     /// Where its relative paths start.
     folder: PathBuf,
     root: yaml::Node,
+    /// By file and encoding: the text, or why there is none.
+    scripts: ScriptFiles,
     /// Those that did not stop the parsing.
     problems: Vec<Problem>,
 }
 
+type ScriptFiles = HashMap<(String, Option<String>), Result<String, String>>;
+
 impl FleetFile {
-    pub fn read(path: &Path) -> Result<Self, Invalid> {
-        let name = text_file::name(path);
-        let invalid = |problems| Invalid::new(&name, problems);
-        let text = text_file::read(path, None, MOST_BYTES).map_err(|error| {
-            let mend = if matches!(error, TextError::Malformed { .. }) { "; save it as UTF-8" } else { "" };
-            invalid(vec![Problem { line: None, message: format!("{error}{mend}") }])
-        })?;
-        let (root, problems) = yaml::parse(&text).map_err(invalid)?;
-        let folder = text_file::lasting_path(path).and_then(|file| file.parent().map(Path::to_owned));
-        let folder = folder.or_else(|| std::env::current_dir().ok()).unwrap_or_default();
-        Ok(Self { name, folder, root, problems })
+    pub fn parse(Bundle { name, text, folder, scripts }: Bundle) -> Result<Self, Invalid> {
+        let too_large = || vec![Problem { line: None, message: format!("it is larger than {} MiB", MOST_BYTES >> 20) }];
+        let parsed = if text.len() > MOST_BYTES { Err(too_large()) } else { yaml::parse(&text) };
+        let (root, problems) = parsed.map_err(|problems| Invalid::new(&name, problems))?;
+        let script =
+            |ScriptFile { file, encoding, text, error }| ((file, encoding), text.ok_or(error.unwrap_or_default()));
+        Ok(Self { name, folder, root, scripts: scripts.into_iter().map(script).collect(), problems })
     }
 }

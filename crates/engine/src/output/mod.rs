@@ -21,7 +21,7 @@ pub trait RowSource {
     fn for_each_row(&self, visit: Visit<'_>) -> io::Result<()>;
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::IntoStaticStr)]
 #[strum(serialize_all = "lowercase", ascii_case_insensitive)]
 pub enum Format {
     Table,
@@ -38,15 +38,25 @@ pub enum FileFormat {
 }
 
 impl FileFormat {
-    pub fn of_extension(extension: &str) -> Option<Self> {
-        match extension.to_ascii_lowercase().as_str() {
-            "csv" => Some(Self::Text(Format::Csv)),
-            "json" => Some(Self::Text(Format::Json)),
-            "jsonl" => Some(Self::Text(Format::Jsonl)),
-            "parquet" => Some(Self::Parquet),
-            "xlsx" => Some(Self::Xlsx),
-            _ => None,
+    const ALL: [Self; 6] = {
+        use Format::*;
+        [Self::Text(Table), Self::Text(Csv), Self::Text(Json), Self::Text(Jsonl), Self::Parquet, Self::Xlsx]
+    };
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Text(format) => format.into(),
+            Self::Parquet => "parquet",
+            Self::Xlsx => "xlsx",
         }
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|format| format.name().eq_ignore_ascii_case(name))
+    }
+
+    pub fn of_extension(extension: &str) -> Option<Self> {
+        Self::named(extension).filter(|format| *format != Self::Text(Format::Table))
     }
 }
 

@@ -22,7 +22,10 @@ pub struct Run {
 
 impl Run {
     pub(crate) fn new(service: &Service, execution: &Execution, program: Program) -> Result<Self, StoreError> {
-        let (context, shutdown) = (service.store.step_context(execution.last_step().key)?, Shutdown::default());
+        let (context, shutdown) = (
+            service.store.step_context(execution.last_step().key)?,
+            service.host.as_ref().map_or_else(Shutdown::default, Shutdown::child),
+        );
         let step = Arc::new(StepRun::new(context, program.step.clone(), Ok(program), &shutdown));
         Ok(Self { service: service.clone(), shutdown, step })
     }

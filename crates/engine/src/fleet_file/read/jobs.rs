@@ -5,15 +5,14 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use sqlfleet_core::definitions::{Job, JobOutput, JobStep, StoredScript, folded};
 use sqlfleet_core::masking::Secrets;
 use sqlfleet_core::retry::{RetryOn, RetryPolicy};
-use sqlfleet_core::script::MAX_SCRIPT_BYTES;
 use sqlfleet_core::step::Mode;
 
 use super::names::Names;
 use super::schedule::schedule;
 use super::{Place, Reader, database_name, without_password};
 use crate::fleet_file::Kind;
+use crate::fleet_file::bundle::MOST_SCRIPT_BYTES;
 use crate::fleet_file::field::{Field, Fields};
-use crate::text_file::{self, TextError};
 
 const KEYS: &[&str] = &["description", "enabled", "schedule", "steps"];
 #[rustfmt::skip]
@@ -24,8 +23,6 @@ const STEP_KEYS: &[&str] = &[
 const RETRY_KEYS: &[&str] = &["attempts", "initial", "max", "multiplier", "on"];
 const OUTPUT_KEYS: &[&str] = &["server", "database", "table", "credential"];
 const MODES: &[Mode] = &[Mode::AsIs, Mode::ReadOnly, Mode::Idempotent, Mode::ExactlyOnce];
-/// Of all the script files that one fleet file names, each counted once for each step.
-const MOST_SCRIPT_BYTES: usize = 256 << 20;
 
 impl Reader<'_> {
     pub(super) fn job(&mut self, name: &str, field: Field<'_>) -> Option<Job> {
@@ -49,6 +46,7 @@ impl Reader<'_> {
         }
         let unless_null = |key| fields.get(key).filter(|field| !field.is_null());
         Some(Job {
+            workspace: "default".to_owned(),
             description: unless_null("description").and_then(Field::any_text).unwrap_or_default().to_owned(),
             enabled: fields.get("enabled").and_then(Field::flag).unwrap_or(!stays_disabled),
             schedule: unless_null("schedule").and_then(schedule),
@@ -121,16 +119,12 @@ impl Reader<'_> {
     }
 
     fn script_file(&mut self, file: Field<'_>, encoding: Option<&str>) -> Option<String> {
-        let path = self.folder.join(file.text()?);
+        let read = self.scripts.get(&(file.text()?.to_owned(), encoding.map(str::to_owned)));
         if self.script_bytes > MOST_SCRIPT_BYTES {
             return None;
         }
-        let text = file.accept(text_file::read(&path, encoding, MAX_SCRIPT_BYTES).map_err(|error| {
-            let is_malformed = matches!(error, TextError::Malformed { .. });
-            let mend = if is_malformed { "; name its encoding, as in `encoding: windows-1252`" } else { "" };
-            // SQL under the wrong key may hold a password.
-            format!("{}: {error}{mend}", Secrets::default().mask_script(&path.to_string_lossy()))
-        }))?;
+        let text =
+            file.accept(read.cloned().unwrap_or_else(|| Err("it was not sent along with the fleet file".to_owned())))?;
         self.script_bytes += text.len();
         if self.script_bytes > MOST_SCRIPT_BYTES {
             let most = MOST_SCRIPT_BYTES >> 20;

@@ -19,7 +19,7 @@ use sqlfleet_store::Saved;
 
 use super::field::{Field, Fields};
 use super::problems::Problems;
-use super::{FleetFile, Kind};
+use super::{FleetFile, Kind, ScriptFiles};
 use names::Names;
 
 const KEYS: &[&str] = &["$schema", "credentials", "servers", "target_groups", "jobs"];
@@ -41,6 +41,7 @@ pub struct Draft {
 struct Reader<'a> {
     saved: &'a Saved,
     folder: &'a Path,
+    scripts: &'a ScriptFiles,
     prune: bool,
     draft: Draft,
     /// What can be referred to.
@@ -53,7 +54,8 @@ struct Reader<'a> {
 pub fn read(file: &FleetFile, saved: &Saved, prune: bool, problems: &Problems) -> Draft {
     let Some(root) = Field::root(&file.root, problems).fields(KEYS) else { return Draft::default() };
     let (names, pools, draft) = Default::default();
-    let mut reader = Reader { saved, folder: &file.folder, prune, draft, names, pools, script_bytes: 0 };
+    let mut reader =
+        Reader { saved, folder: &file.folder, scripts: &file.scripts, prune, draft, names, pools, script_bytes: 0 };
     // Each section refers only to those before it.
     let Definitions { registry, jobs } = &saved.definitions;
     reader.draft.definitions.registry.credentials =

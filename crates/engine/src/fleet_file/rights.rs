@@ -1,0 +1,65 @@
+//! What a caller who is no admin may change: target groups and jobs, and nothing that decides where a secret goes.
+
+use std::collections::HashSet;
+
+use sqlfleet_core::access::Caller;
+use sqlfleet_core::definitions::{Definitions, Job, Registry, changes};
+
+use super::read::Draft;
+use crate::Fleet;
+
+/// Returns why not.
+pub fn check(caller: &Caller, fleet: &Fleet, saved: &Definitions, draft: &Draft) -> Result<(), String> {
+    if caller.is_admin() {
+        return Ok(());
+    }
+    let refuse = |what: String| Err(format!("{what} takes a token with the role admin"));
+    // Also one that equals the stored one, or a dry run would tell whether a guess is right.
+    if let Some((kind, name, _)) = draft.secrets.keys().next() {
+        return refuse(format!("giving a password, as {kind} {name} does,"));
+    }
+    let (before, after) = (&saved.registry, &draft.definitions.registry);
+    let without_groups = |registry: &Registry| Registry { target_groups: Default::default(), ..registry.clone() };
+    if without_groups(before) != without_groups(after) {
+        return refuse("changing anything but target groups and jobs".to_owned());
+    }
+    let mut changed_groups = HashSet::new();
+    for change in changes(&before.target_groups, &after.target_groups) {
+        if change.before.into_iter().chain(change.after).any(|group| fleet.group_names_job_database(after, group)) {
+            return refuse(format!("target group {} names the job database, so changing it", change.name));
+        }
+        changed_groups.insert(change.name);
+    }
+    let changed = changes(&saved.jobs, &draft.definitions.jobs);
+    let changed =
+        changed.flat_map(|change| change.before.into_iter().chain(change.after).map(move |job| (change.name, job)));
+    let is_retargeted = |job: &Job| {
+        job.steps.iter().flat_map(|(step, _)| &step.target_groups).any(|group| changed_groups.contains(group.as_str()))
+    };
+    let retargeted = saved.jobs.iter().filter(|(_, job)| is_retargeted(job)).map(|(name, job)| (name.as_str(), job));
+    for (name, job) in changed.chain(retargeted) {
+        if !caller.may_use(&job.workspace) {
+            return Err(format!("this would change job {name} or its targets, outside the token's workspaces"));
+        }
+        if let Some(why) = what_an_admin_granted(fleet, after, job) {
+            return refuse(format!("job {name} {why}, so changing it or its targets"));
+        }
+    }
+    Ok(())
+}
+
+fn what_an_admin_granted(fleet: &Fleet, registry: &Registry, job: &Job) -> Option<&'static str> {
+    job.steps.iter().find_map(|(step, script)| {
+        let mut groups = step.target_groups.iter().filter_map(|name| registry.target_groups.get(name));
+        let is_output = step
+            .output
+            .as_ref()
+            .is_some_and(|output| fleet.names_job_database(registry, &output.server, &output.database));
+        if script.sealed.is_some() {
+            Some("holds a secret")
+        } else {
+            (is_output || groups.any(|group| fleet.group_names_job_database(registry, group)))
+                .then_some("uses the job database")
+        }
+    })
+}

@@ -1,0 +1,196 @@
+//! Reads and cancels executions.
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use sqlfleet_core::attempt::Attempt;
+use sqlfleet_core::lifecycle::Lifecycle;
+use sqlfleet_store::{Execution, Filter, StoreError, TargetExecution};
+use uuid::Uuid;
+
+use super::{Call, Method, Operation, Page, Problem, Role, Route, numbered, page_size, paged};
+use crate::Summary;
+
+impl Call<'_> {
+    /// By its id, the start of its id, or `last`. One in another workspace is not there for this caller.
+    pub(super) fn execution(&self, reference: &str) -> Result<Execution, StoreError> {
+        let store = &self.service.store;
+        // A resident agent does this by itself.
+        if self.hosted.is_none() {
+            store.rescue()?;
+        }
+        if reference.trim().eq_ignore_ascii_case("last") {
+            return store.executions(None, &self.caller.workspaces, None, 1)?.pop().ok_or(StoreError::NoExecutions);
+        }
+        let found = Some(store.find_execution(reference)?).filter(|found| self.caller.may_use(&found.workspace));
+        found.ok_or_else(|| StoreError::NoSuchExecution(reference.to_owned()))
+    }
+
+    /// For a start that is sent a second time.
+    pub(super) fn started_before(&self, id: Uuid, job: Option<&str>) -> Result<Execution, Problem> {
+        let is_same = |earlier: &Execution| earlier.job.as_deref() == job && earlier.started_by == self.caller.name;
+        Ok(self.execution(&id.to_string()).ok().filter(is_same).ok_or(StoreError::IdInUse(id))?)
+    }
+
+    /// An operator steers saved jobs only.
+    pub(super) fn steered(&self, reference: &str) -> Result<Execution, Problem> {
+        let execution = self.execution(reference)?;
+        if execution.job.is_none() && self.caller.role < Role::Editor {
+            return Err(Problem::needs(Role::Editor, "an ad hoc run"));
+        }
+        Ok(execution)
+    }
+}
+
+/// List executions, the newest first.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ListExecutions {
+    /// Only this job's.
+    pub job: Option<String>,
+    pub limit: Option<u32>,
+    pub cursor: Option<String>,
+}
+
+paged!(ListExecutions, Execution);
+
+impl Operation for ListExecutions {
+    type Answer = Page<Execution>;
+    const ROUTE: Route = Route::new(Method::Get, "/v1/executions", Role::Reader);
+
+    fn run(self, call: &Call<'_>) -> Result<Page<Execution>, Problem> {
+        let (size, before) = (page_size(self.limit, 100)?, numbered(self.cursor.as_deref())?);
+        let job = self.job.map(|name| call.job(&name)).transpose()?.map(|job| job.key);
+        let items = call.service.store.executions(job, &call.caller.workspaces, before, size)?;
+        Ok(Page { next: items.get(size - 1).map(|last| last.key.number().to_string()), items })
+    }
+}
+
+/// Give an execution's status, with each step's targets counted by how they stand.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct GetExecution {
+    /// An id, the start of one, or `last`.
+    pub id: String,
+}
+
+impl Operation for GetExecution {
+    type Answer = Execution;
+    const ROUTE: Route = Route::new(Method::Get, "/v1/executions/{id}", Role::Reader);
+
+    fn run(self, call: &Call<'_>) -> Result<Execution, Problem> {
+        Ok(call.execution(&self.id)?)
+    }
+}
+
+/// Give each step's failures, grouped by cause.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct GetSummary {
+    pub id: String,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Summaries {
+    /// One for each step that the execution has come to.
+    pub steps: Vec<Summary>,
+}
+
+impl Operation for GetSummary {
+    type Answer = Summaries;
+    const ROUTE: Route = Route::new(Method::Get, "/v1/executions/{id}/summary", Role::Reader);
+
+    fn run(self, call: &Call<'_>) -> Result<Summaries, Problem> {
+        let steps = call.execution(&self.id)?.steps;
+        Ok(Summaries { steps: steps.iter().map(|step| call.service.summary(step)).collect::<Result<_, _>>()? })
+    }
+}
+
+/// List what happened on each target of one step, in the order of its plan.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ListTargets {
+    pub id: String,
+    /// From 1, which is the default.
+    pub step: Option<u32>,
+    /// Only those that did not succeed, or have not yet.
+    #[serde(default)]
+    pub failed: bool,
+    /// How many targets to look at.
+    pub limit: Option<u32>,
+    pub cursor: Option<String>,
+}
+
+paged!(ListTargets, Target);
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Target {
+    pub server: String,
+    /// `null` for what could not be listed or matched nothing.
+    pub database: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pattern: Option<String>,
+    pub lifecycle: Lifecycle,
+    pub attempts: u32,
+    pub next_attempt_start_time: Option<Timestamp>,
+    /// The last attempt's error and transcript, with the times and the effect of all attempts together.
+    #[serde(flatten)]
+    pub outcome: Attempt,
+    pub earlier_attempts: Vec<Attempt>,
+}
+
+impl From<TargetExecution<'_>> for Target {
+    fn from(target: TargetExecution<'_>) -> Self {
+        let TargetExecution {
+            database, lifecycle, attempts, next_attempt_start_time, outcome, earlier_attempts, ..
+        } = target;
+        let (server, pattern) = (target.server.to_owned(), target.unlisted.map(|unlisted| unlisted.pattern()));
+        Self { server, database, pattern, lifecycle, attempts, next_attempt_start_time, outcome, earlier_attempts }
+    }
+}
+
+impl Operation for ListTargets {
+    type Answer = Page<Target>;
+    const ROUTE: Route = Route::new(Method::Get, "/v1/executions/{id}/targets", Role::Reader);
+
+    fn run(self, call: &Call<'_>) -> Result<Page<Target>, Problem> {
+        let (after, size) = (numbered(self.cursor.as_deref())?.unwrap_or(0), page_size(self.limit, 1000)? as i64);
+        let steps = call.execution(&self.id)?.steps;
+        let step = (self.step.unwrap_or(1) as usize).checked_sub(1).and_then(|at| steps.get(at));
+        let step =
+            step.ok_or_else(|| Problem::not_found(format_args!("the execution has come to {} steps", steps.len())))?;
+        let (filter, mut items) = (if self.failed { Filter::NotSucceeded } else { Filter::All }, Vec::new());
+        let has_more = call
+            .service
+            .store
+            .for_some_targets(step.key, filter, after..after + size, |target| items.push(target.into()))?;
+        Ok(Page { items, next: has_more.then(|| (after + size).to_string()) })
+    }
+}
+
+/// Cancel an execution. It stays active until its running scripts have been ended at the servers.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Cancel {
+    pub id: String,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Canceled {
+    pub id: Uuid,
+    pub was_active: bool,
+}
+
+impl Operation for Cancel {
+    type Answer = Canceled;
+    const ROUTE: Route = Route::new(Method::Post, "/v1/executions/{id}/cancel", Role::Operator);
+
+    fn run(self, call: &Call<'_>) -> Result<Canceled, Problem> {
+        let execution = call.steered(&self.id)?;
+        Ok(Canceled { id: execution.id, was_active: call.service.store.request_cancel(execution.key)? })
+    }
+
+    fn outcome(canceled: &Canceled) -> String {
+        format!("execution {}", canceled.id)
+    }
+}

@@ -1,0 +1,62 @@
+//! Applies and exports fleet files.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Call, Method, Operation, Problem, Role, Route};
+use crate::fleet_file::{Applied, ApplyOptions, Bundle, FleetFile};
+
+/// Make the job database match a fleet file. It is all or nothing.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Apply {
+    pub file: Bundle,
+    /// Say what would change, and change nothing.
+    #[serde(default)]
+    pub dry_run: bool,
+    /// Also delete what the file does not define.
+    #[serde(default)]
+    pub prune: bool,
+}
+
+impl Operation for Apply {
+    type Answer = Applied;
+    const ROUTE: Route = Route::new(Method::Post, "/v1/fleet", Role::Editor).large();
+
+    fn run(self, call: &Call<'_>) -> Result<Applied, Problem> {
+        let (file, options) = (
+            FleetFile::parse(self.file).map_err(Problem::invalid)?,
+            ApplyOptions { dry_run: self.dry_run, prune: self.prune },
+        );
+        Ok(call.service.apply(&file, options, call.caller)?)
+    }
+
+    fn audited(&self) -> Option<String> {
+        (!self.dry_run).then(|| format!("{}{}", self.file.name, if self.prune { " --prune" } else { "" }))
+    }
+
+    /// The names come first, as the diffs may be cut short.
+    fn outcome(applied: &Applied) -> String {
+        let headings = applied.differences.iter().map(|difference| difference.heading());
+        let diffs = applied.differences.iter().map(|difference| format!("\n{}\n{}", difference.name, difference.diff));
+        if applied.differences.is_empty() {
+            "no changes".to_owned()
+        } else {
+            Vec::from_iter(headings).join(", ") + &String::from_iter(diffs)
+        }
+    }
+}
+
+/// Give what is saved as a fleet file, without secrets.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Export {}
+
+impl Operation for Export {
+    type Answer = serde_json::Value;
+    const ROUTE: Route = Route::new(Method::Get, "/v1/fleet", Role::Reader);
+
+    fn run(self, call: &Call<'_>) -> Result<serde_json::Value, Problem> {
+        Ok(call.service.export(call.caller)?.into())
+    }
+}

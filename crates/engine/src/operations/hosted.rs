@@ -1,0 +1,162 @@
+//! The ad hoc runs that an agent does for its callers, and their rows until they are fetched.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use uuid::Uuid;
+
+use super::{Call, Caller, Method, Operation, Problem, Role, Route};
+use crate::{Counts, Merged, Run, Service, Shutdown};
+
+const MOST_AT_ONCE: u32 = 32;
+const RESULTS_KEPT_FOR: Duration = Duration::from_secs(600);
+const MOST_RESULTS: usize = 64;
+
+pub struct Hosted {
+    resident: Service,
+    shutdown: Shutdown,
+    turns: Arc<Semaphore>,
+    results: Arc<Mutex<Results>>,
+}
+
+#[derive(Default)]
+struct Results {
+    by_execution: HashMap<Uuid, Kept>,
+    last_number: u64,
+}
+
+struct Kept {
+    /// Tells a retry's from the one that it replaced.
+    number: u64,
+    /// Tenants' rows are only for whoever asked for them.
+    caller: String,
+    /// `None` while it runs.
+    result: Option<(RunResult, Arc<Merged>)>,
+}
+
+/// What an ad hoc run returned, besides what history keeps.
+#[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
+pub struct RunResult {
+    /// Returned to the caller, or collected.
+    pub rows: u64,
+    /// Targets that returned a result set to the caller.
+    pub answers: usize,
+    pub with_more_results: usize,
+    pub with_missing_columns: usize,
+    /// The table that collected the rows.
+    pub table: Option<String>,
+}
+
+impl RunResult {
+    pub fn of(run: &Run, merged: &Merged) -> Self {
+        let Counts { with_more_results, rows_published, .. } = run.counts();
+        Self {
+            rows: merged.row_count() + rows_published as u64,
+            answers: merged.answer_count(),
+            with_more_results,
+            with_missing_columns: merged.targets_with_missing_columns(),
+            table: run.output().map(|output| output.table.to_string()),
+        }
+    }
+}
+
+impl Hosted {
+    pub fn new(resident: Service, shutdown: Shutdown) -> Self {
+        Self { resident, shutdown, turns: Arc::new(Semaphore::new(MOST_AT_ONCE as usize)), results: Arc::default() }
+    }
+
+    /// Returns when no run is under way.
+    pub async fn finished(&self) {
+        let _ = self.turns.acquire_many(MOST_AT_ONCE).await;
+    }
+
+    pub(super) fn guest(&self) -> Service {
+        Service { pulse: Arc::default(), host: Some(self.shutdown.clone()), ..self.resident.as_new_agent() }
+    }
+
+    pub(super) fn turn(&self) -> Result<OwnedSemaphorePermit, Problem> {
+        if self.shutdown.draining.is_cancelled() {
+            return Err(Problem::new(503, "Stopping", "this agent is stopping"));
+        }
+        let busy = Problem::new(
+            429,
+            "TooManyRuns",
+            format_args!("this agent has {MOST_AT_ONCE} ad hoc runs and listings under way"),
+        );
+        self.turns.clone().try_acquire_owned().map_err(|_| Problem { retry_after_seconds: Some(5), ..busy })
+    }
+
+    pub(super) fn complete(&self, run: Run, caller: &Caller, turn: OwnedSemaphorePermit) {
+        let (results, id) = (self.results.clone(), run.id());
+        let number = locked(&results).begin(id, caller);
+        tokio::spawn(async move {
+            let completed = run
+                .clone()
+                .complete()
+                .await
+                .inspect_err(|error| tracing::error!(execution = %id, %error, "an ad hoc run was stopped"));
+            let result = completed.ok().map(|(_, merged)| (RunResult::of(&run, &merged), Arc::new(merged)));
+            drop((run, turn));
+            if result.is_some() {
+                locked(&results)
+                    .by_execution
+                    .get_mut(&id)
+                    .filter(|kept| kept.number == number)
+                    .into_iter()
+                    .for_each(|kept| kept.result.clone_from(&result));
+                drop(result);
+                tokio::time::sleep(RESULTS_KEPT_FOR).await;
+            }
+            locked(&results).by_execution.retain(|_, kept| kept.number != number);
+        });
+    }
+
+    /// Fails with a conflict while it runs.
+    pub fn result(&self, call: &Call<'_>, reference: &str) -> Result<(RunResult, Arc<Merged>), Problem> {
+        let (id, results) = (call.execution(reference)?.id, locked(&self.results));
+        let kept = results.by_execution.get(&id).filter(|kept| kept.caller == call.caller.name).ok_or_else(|| {
+            Problem::not_found("a result is kept for 10 minutes, by the agent that ran it, for the token that asked")
+        })?;
+        kept.result
+            .clone()
+            .ok_or_else(|| Problem { retry_after_seconds: Some(1), ..Problem::conflict("it is still running") })
+    }
+}
+
+impl Results {
+    fn begin(&mut self, id: Uuid, caller: &Caller) -> u64 {
+        let ended = self.by_execution.iter().filter(|(_, kept)| kept.result.is_some());
+        if let Some((&oldest, _)) =
+            ended.min_by_key(|(_, kept)| kept.number).filter(|_| self.by_execution.len() >= MOST_RESULTS)
+        {
+            self.by_execution.remove(&oldest);
+        }
+        self.last_number += 1;
+        self.by_execution.insert(id, Kept { number: self.last_number, caller: caller.name.clone(), result: None });
+        self.last_number
+    }
+}
+
+fn locked(results: &Mutex<Results>) -> MutexGuard<'_, Results> {
+    results.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Say what an ad hoc run returned. It answers 409 until the run has ended.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct GetResult {
+    pub id: String,
+}
+
+impl Operation for GetResult {
+    type Answer = RunResult;
+    const ROUTE: Route = Route::new(Method::Get, "/v1/executions/{id}/result", Role::Editor);
+
+    fn run(self, call: &Call<'_>) -> Result<RunResult, Problem> {
+        Ok(call.hosted.expect("a command has its own run's result").result(call, &self.id)?.0)
+    }
+}

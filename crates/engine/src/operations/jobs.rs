@@ -1,0 +1,202 @@
+//! Looks at saved jobs, and starts, enables, disables and deletes them.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use sqlfleet_core::definitions::folded;
+use sqlfleet_store::{Execution, JobRecord, StoreError};
+use uuid::Uuid;
+
+use super::{Call, Method, Operation, Page, Problem, Role, Route, page_size, paged};
+use crate::fleet_file::steps_document;
+
+const RUNS_SHOWN: usize = 5;
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct JobSummary {
+    pub name: String,
+    pub id: Uuid,
+    pub description: String,
+    pub enabled: bool,
+    pub schedule: Option<String>,
+    /// In the schedule's zone. A disabled job has none.
+    pub next_runs: Vec<String>,
+    /// Whether it has a run that has come, so that it starts as soon as it is enabled and an agent runs.
+    pub is_due: bool,
+    pub version: u32,
+}
+
+impl JobSummary {
+    fn of(job: JobRecord, runs: usize) -> Self {
+        let JobRecord { name, id, description, enabled, version, schedule, timing, read_time, .. } = job;
+        let runs = timing.runs(schedule.as_ref(), read_time).take(if enabled { runs } else { 0 });
+        let next_runs = runs.filter_map(|run| Some(schedule.as_ref()?.time_zone.show(run))).collect();
+        let (is_due, schedule) =
+            (timing.is_due(schedule.as_ref(), read_time), schedule.as_ref().map(ToString::to_string));
+        Self { name, id, description, enabled, schedule, next_runs, is_due, version }
+    }
+}
+
+impl Call<'_> {
+    /// One in another workspace is not there for this caller.
+    pub(super) fn job(&self, name: &str) -> Result<JobRecord, StoreError> {
+        let job = self.service.store.job_record(name)?.filter(|job| self.caller.may_use(&job.workspace));
+        job.ok_or_else(|| StoreError::NoSuchJob(name.to_owned()))
+    }
+
+    fn set_enabled(&self, name: &str, enabled: bool) -> Result<Switched, Problem> {
+        let name = self.job(name)?.name;
+        // As it was, since an agent may fire it before it could be read again.
+        let before = self.service.store.set_job_enabled(&name, enabled)?.ok_or(StoreError::NoSuchJob(name))?;
+        Ok(Switched { was_enabled: before.enabled, job: JobSummary::of(JobRecord { enabled, ..before }, 1) })
+    }
+}
+
+/// List the saved jobs, by name.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ListJobs {
+    pub limit: Option<u32>,
+    pub cursor: Option<String>,
+}
+
+paged!(ListJobs, JobSummary);
+
+impl Operation for ListJobs {
+    type Answer = Page<JobSummary>;
+    const ROUTE: Route = Route::new(Method::Get, "/v1/jobs", Role::Reader);
+
+    fn run(self, call: &Call<'_>) -> Result<Page<JobSummary>, Problem> {
+        let size = page_size(self.limit, 1000)?;
+        let jobs = call.service.store.job_records(self.cursor.as_deref().unwrap_or_default(), size)?;
+        let next = jobs.get(size - 1).map(|last| folded(&last.name));
+        let visible = jobs.into_iter().filter(|job| call.caller.may_use(&job.workspace));
+        Ok(Page { items: visible.map(|job| JobSummary::of(job, 1)).collect(), next })
+    }
+}
+
+/// Show a job's next runs, its versions, and the steps of one.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct GetJob {
+    pub name: String,
+    /// By default the current one.
+    pub version: Option<u32>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct JobDetails {
+    /// Its `version` is the one that `steps` are of.
+    #[serde(flatten)]
+    pub job: JobSummary,
+    pub versions: Vec<JobVersion>,
+    /// As in a fleet file.
+    pub steps: serde_json::Value,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct JobVersion {
+    pub version: u32,
+    pub steps: Vec<String>,
+}
+
+impl Operation for GetJob {
+    type Answer = JobDetails;
+    const ROUTE: Route = Route::new(Method::Get, "/v1/jobs/{name}", Role::Reader);
+
+    fn run(self, call: &Call<'_>) -> Result<JobDetails, Problem> {
+        let (store, job) = (&call.service.store, call.job(&self.name)?);
+        let version = self.version.unwrap_or(job.version);
+        let steps = store.steps_of_version(job.key, version)?;
+        if steps.is_empty() {
+            return Err(StoreError::NoSuchVersion(job.version).into());
+        }
+        let versions = store.job_versions(job.key)?.into_iter().map(|(version, steps)| JobVersion { version, steps });
+        let job = JobSummary { version, ..JobSummary::of(job, RUNS_SHOWN) };
+        Ok(JobDetails { job, versions: versions.collect(), steps: steps_document(&steps).into() })
+    }
+}
+
+/// Start a job, whether or not it is enabled.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct StartJob {
+    pub name: String,
+    /// By default the current one.
+    pub version: Option<u32>,
+    /// The new execution's id. Sent again, it answers with that execution and starts nothing.
+    pub id: Option<Uuid>,
+}
+
+impl Operation for StartJob {
+    type Answer = Execution;
+    const ROUTE: Route = Route::new(Method::Post, "/v1/jobs/{name}/start", Role::Operator).starting();
+
+    fn run(self, call: &Call<'_>) -> Result<Execution, Problem> {
+        let (job, id) = (call.job(&self.name)?, self.id.unwrap_or_else(Uuid::new_v4));
+        match call.service.store.start_job(id, &job.name, self.version, &call.caller.name) {
+            Err(StoreError::IdInUse(id)) => call.started_before(id, Some(&job.name)),
+            started => Ok(started?),
+        }
+    }
+
+    fn outcome(execution: &Execution) -> String {
+        format!("execution {}, version {}", execution.id, execution.job_version.unwrap_or_default())
+    }
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Switched {
+    #[serde(flatten)]
+    pub job: JobSummary,
+    pub was_enabled: bool,
+}
+
+/// Let a job's schedule start it. One that missed a run starts at once.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct EnableJob {
+    pub name: String,
+}
+
+impl Operation for EnableJob {
+    type Answer = Switched;
+    const ROUTE: Route = Route::new(Method::Post, "/v1/jobs/{name}/enable", Role::Operator);
+
+    fn run(self, call: &Call<'_>) -> Result<Switched, Problem> {
+        call.set_enabled(&self.name, true)
+    }
+}
+
+/// Keep a job's schedule from starting it.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct DisableJob {
+    pub name: String,
+}
+
+impl Operation for DisableJob {
+    type Answer = Switched;
+    const ROUTE: Route = Route::new(Method::Post, "/v1/jobs/{name}/disable", Role::Operator);
+
+    fn run(self, call: &Call<'_>) -> Result<Switched, Problem> {
+        call.set_enabled(&self.name, false)
+    }
+}
+
+/// Delete a job, with its versions and its history.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct DeleteJob {
+    pub name: String,
+}
+
+impl Operation for DeleteJob {
+    type Answer = JobSummary;
+    const ROUTE: Route = Route::new(Method::Delete, "/v1/jobs/{name}", Role::Editor);
+
+    fn run(self, call: &Call<'_>) -> Result<JobSummary, Problem> {
+        let job = call.job(&self.name)?;
+        call.service.store.delete_job(&job.name)?;
+        Ok(JobSummary::of(job, 0))
+    }
+}

@@ -1,0 +1,86 @@
+//! Why an operation was refused or failed, as problem details (RFC 9457).
+
+use std::fmt::Display;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use sqlfleet_core::access::Role;
+use sqlfleet_store::StoreError;
+
+use crate::RetryError;
+use crate::fleet_file::ApplyError;
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema, thiserror::Error)]
+#[error("{detail}")]
+pub struct Problem {
+    /// Of HTTP.
+    pub status: u16,
+    /// For programs, such as `NotFound` or `CapacityLimitExceeded`.
+    #[serde(rename = "title")]
+    pub code: String,
+    /// For people.
+    pub detail: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retry_after_seconds: Option<u64>,
+}
+
+impl Problem {
+    pub fn new(status: u16, code: &str, detail: impl Display) -> Self {
+        Self { status, code: code.to_owned(), detail: detail.to_string(), retry_after_seconds: None }
+    }
+
+    pub fn invalid(detail: impl Display) -> Self {
+        Self::new(400, "InvalidInput", detail)
+    }
+
+    pub fn forbidden(detail: impl Display) -> Self {
+        Self::new(403, "Forbidden", detail)
+    }
+
+    pub fn needs(role: Role, what: impl Display) -> Self {
+        Self::forbidden(format_args!("{what} takes a token with the role {role}"))
+    }
+
+    pub fn not_found(detail: impl Display) -> Self {
+        Self::new(404, "NotFound", detail)
+    }
+
+    pub fn conflict(detail: impl Display) -> Self {
+        Self::new(409, "Conflict", detail)
+    }
+
+    /// Something beyond sqlfleet did not answer, and may later.
+    pub fn unreachable(detail: impl Display) -> Self {
+        Self::new(502, "Unreachable", detail)
+    }
+}
+
+impl From<StoreError> for Problem {
+    fn from(error: StoreError) -> Self {
+        use StoreError::*;
+        match error {
+            NoSuchExecution(_) | NoExecutions | NoSuchJob(_) | NoSuchVersion(_) | Purged => Self::not_found(error),
+            AmbiguousId(_) => Self::invalid(error),
+            Busy | JobIsActive(_) | IdInUse(_) => Self::conflict(error),
+            Unavailable(_) => Self::new(503, "JobDatabaseUnavailable", error),
+            _ => Self::new(500, "JobDatabaseFailed", error),
+        }
+    }
+}
+
+impl From<ApplyError> for Problem {
+    fn from(error: ApplyError) -> Self {
+        match error {
+            ApplyError::Store(error) => error.into(),
+            ApplyError::Forbidden(why) => Self::forbidden(why),
+            ApplyError::Invalid(_) => Self::invalid(error),
+            _ => Self::conflict(error),
+        }
+    }
+}
+
+impl From<RetryError> for Problem {
+    fn from(error: RetryError) -> Self {
+        if let RetryError::Store(error) = error { error.into() } else { Self::conflict(error) }
+    }
+}

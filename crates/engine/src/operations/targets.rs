@@ -1,0 +1,199 @@
+//! What a caller's `TARGET`s stand for.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use sqlfleet_core::definitions::folded;
+use sqlfleet_core::failure::Failure;
+use sqlfleet_core::target::{Environment, Exclude, Selector};
+
+use super::{Call, Method, Operation, Page, Problem, Role, Route};
+use crate::doctor::{Finding, check_servers};
+use crate::{LeftOut, Plan, Selection, Service};
+
+impl Selection {
+    /// If not, the job database need not be asked.
+    pub fn may_name_a_group(targets: &[String]) -> bool {
+        targets.iter().any(|text| !text.contains(['/', ':', '*']))
+    }
+
+    /// An error names a target by its place, since its text may hold a password.
+    pub fn of_urls(targets: &[String], excludes: &[String], environment: &Environment) -> Result<Self, Problem> {
+        let explain =
+            |what: &'static str, at: usize| move |error| Problem::invalid(format_args!("{what} {at}: {error}"));
+        let selectors =
+            (1..).zip(targets).map(|(at, text)| Selector::parse(text, environment).map_err(explain("target", at)));
+        let excludes =
+            (1..).zip(excludes).map(|(at, text)| Exclude::parse(text, environment).map_err(explain("--exclude", at)));
+        Ok(Self {
+            selectors: selectors.collect::<Result<_, _>>()?,
+            excludes: excludes.collect::<Result<_, _>>()?,
+            ..Self::default()
+        })
+    }
+}
+
+impl Call<'_> {
+    /// An agent gives each caller's work an id and passwords of its own.
+    pub(super) fn own_service(&self) -> Service {
+        let service = self.hosted.map_or_else(|| self.service.clone(), |hosted| hosted.guest());
+        Service { acts_for: Some(self.caller.name.as_str().into()), ..service }
+    }
+
+    pub fn selection(&self, service: &Service, targets: &[String], excludes: &[String]) -> Result<Selection, Problem> {
+        let needs_all = Selection::may_name_a_group(targets) || !self.caller.is_admin();
+        if needs_all { service.load_registry() } else { service.load_servers() }?;
+        let registry = service.fleet.registry();
+        let saved: HashMap<String, &String> = registry.target_groups.keys().map(|name| (folded(name), name)).collect();
+        let (mut urls, mut groups) = (Vec::new(), Vec::new());
+        for text in targets {
+            let is_file = || self.hosted.is_none() && Path::new(text).is_file();
+            match saved.get(&folded(text)) {
+                Some(_) if is_file() => {
+                    return Err(Problem::invalid(format!(
+                        "{text} is both a target group and a file; write ./{text} for the file"
+                    )));
+                }
+                Some(&group) => groups.extend((!groups.contains(group)).then(|| group.clone())),
+                None if !saved.is_empty() && !text.contains(['/', ':', '*', '.', '=']) && !is_file() => {
+                    let why = "is neither a target group nor a file; `sqlfleet export` shows the groups";
+                    return Err(Problem::invalid(format_args!("{text} {why}")));
+                }
+                None => urls.push(text.clone()),
+            }
+        }
+        let selection = Selection { groups, ..Selection::of_urls(&urls, excludes, self.environment)? };
+        let names_a_server = !urls.is_empty() || selection.excludes.iter().any(|exclude| exclude.server.is_some());
+        self.check_reach(service, &selection.groups, names_a_server).map(|()| selection)
+    }
+
+    /// A URL could lead the agent's own passwords to any host, and a path to any of its files.
+    pub(super) fn check_reach(
+        &self,
+        service: &Service,
+        groups: &[String],
+        names_a_server: bool,
+    ) -> Result<(), Problem> {
+        if self.caller.is_admin() {
+            return Ok(());
+        }
+        if names_a_server {
+            return Err(Problem::needs(Role::Admin, "a URL or a path, rather than a target group,"));
+        }
+        let registry = service.fleet.registry();
+        let mut groups = groups.iter().filter_map(|name| registry.target_groups.get(name));
+        match groups.any(|group| service.fleet.group_names_job_database(&registry, group)) {
+            true => Err(Problem::needs(Role::Admin, "a target group that names the job database")),
+            false => Ok(()),
+        }
+    }
+
+    fn expand(&self, targets: &[String], excludes: &[String]) -> Result<(Service, Plan), Problem> {
+        let (service, _turn) = (self.own_service(), self.hosted.map(|hosted| hosted.turn()).transpose()?);
+        let selection = self.selection(&service, targets, excludes)?;
+        service.fleet.take_passwords_from(&selection.selectors);
+        let plan = self.wait_for(service.fleet.expand(&selection));
+        Ok((service, plan))
+    }
+}
+
+/// List the databases that a run would reach now.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PreviewTargets {
+    /// Target groups. An admin may also give URLs, and paths on the agent's machine.
+    pub targets: Vec<String>,
+    #[serde(default)]
+    pub exclude: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Preview {
+    pub servers: Vec<PreviewedServer>,
+    pub left_out: Vec<LeftOut>,
+    pub unresolved: Vec<NotListed>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct PreviewedServer {
+    pub name: String,
+    pub databases: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct NotListed {
+    pub what: String,
+    pub error: Failure,
+}
+
+impl Preview {
+    pub fn target_count(&self) -> usize {
+        self.servers.iter().map(|server| server.databases.len()).sum()
+    }
+}
+
+impl Plan {
+    pub fn preview(&self) -> Preview {
+        let server = |places: &[sqlfleet_store::PlannedServer]| {
+            let mut databases = Vec::from_iter(places.iter().flat_map(|place| place.databases.clone()));
+            databases.sort_unstable();
+            PreviewedServer { name: places[0].place.name.clone(), databases }
+        };
+        let unresolved =
+            self.unresolved.iter().map(|it| NotListed { what: it.what.to_string(), error: it.failure.clone() });
+        Preview {
+            servers: self.servers.chunk_by(|a, b| a.place.name == b.place.name).map(server).collect(),
+            left_out: self.left_out.clone(),
+            unresolved: unresolved.collect(),
+            warnings: self.warnings(),
+        }
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        const SHOWN: usize = 10;
+        let own = self.idle_excludes.iter().map(|exclude| format!("--exclude {exclude} matches none of the targets"));
+        let of_groups = self.idle_group_excludes.iter().take(SHOWN);
+        own.chain(of_groups.map(|name| format!("the group excludes {name}, which it does not include"))).collect()
+    }
+}
+
+impl Operation for PreviewTargets {
+    type Answer = Preview;
+    const ROUTE: Route = Route::new(Method::Post, "/v1/targets", Role::Operator);
+
+    fn run(self, call: &Call<'_>) -> Result<Preview, Problem> {
+        Ok(call.expand(&self.targets, &self.exclude)?.1.preview())
+    }
+
+    fn audited(&self) -> Option<String> {
+        None
+    }
+}
+
+/// Check the job database, and the reach, TLS and logins of these targets.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CheckTargets {
+    #[serde(default)]
+    pub targets: Vec<String>,
+}
+
+impl Operation for CheckTargets {
+    type Answer = Page<Finding>;
+    const ROUTE: Route = Route::new(Method::Post, "/v1/doctor", Role::Operator);
+
+    fn run(self, call: &Call<'_>) -> Result<Page<Finding>, Problem> {
+        let (service, plan) = call.expand(&self.targets, &[])?;
+        let _turn = call.hosted.map(|hosted| hosted.turn()).transpose()?;
+        let mut items = call.service.check_job_database("the agent's job database");
+        items.extend(call.wait_for(check_servers(&service.fleet, &plan)));
+        Ok(Page { items, next: None })
+    }
+
+    fn audited(&self) -> Option<String> {
+        None
+    }
+}

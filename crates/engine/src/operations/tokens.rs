@@ -1,0 +1,161 @@
+//! Tokens, and the audit log.
+
+use std::time::Duration;
+
+use base64::Engine as _;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use chacha20poly1305::Key;
+use chacha20poly1305::aead::Generate;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+pub use sqlfleet_store::{AuditEntry, Token};
+use sqlfleet_store::{NewToken, StoreError};
+
+use super::{Call, Caller, Done, Method, Operation, Page, Problem, Role, Route, numbered, page_size, paged};
+use crate::Service;
+
+/// So that scanners for leaked secrets can know one.
+const PREFIX: &str = "sqlfleet_";
+const LONGEST_LIFE: u64 = 100 * 365 * 86_400;
+/// It is printed where a supervisor may keep it.
+const FIRST_TOKEN_LIVES: Duration = Duration::from_secs(86_400);
+
+impl Service {
+    /// Who has this token, if it is valid.
+    pub fn authenticate(&self, secret: &str) -> Result<Option<Caller>, StoreError> {
+        let caller = |Token { name, role, workspaces, .. }| Caller { name: format!("token {name}"), role, workspaces };
+        Ok(self.store.valid_token(&hash(secret))?.map(caller))
+    }
+
+    /// Makes an admin's token, if the job database has never had any token.
+    pub fn first_token(&self) -> Result<Option<String>, StoreError> {
+        let secret = new_secret();
+        let (hash, lifetime) = (&hash(&secret), Some(FIRST_TOKEN_LIVES));
+        let new = NewToken { name: "first", hash, role: Role::Admin, workspaces: &[], lifetime, only_first: true };
+        Ok(self.store.create_token(&new)?.map(|_| secret))
+    }
+}
+
+fn new_secret() -> String {
+    format!("{PREFIX}{}", URL_SAFE_NO_PAD.encode(Key::generate()))
+}
+
+/// A token is 256 random bits, so a slow hash would add nothing.
+fn hash(secret: &str) -> String {
+    URL_SAFE_NO_PAD.encode(Sha256::digest(secret))
+}
+
+/// Say who the token belongs to, and what it may do.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct WhoAmI {}
+
+impl Operation for WhoAmI {
+    type Answer = Caller;
+    const ROUTE: Route = Route::new(Method::Get, "/v1/caller", Role::Reader);
+
+    fn run(self, call: &Call<'_>) -> Result<Caller, Problem> {
+        Ok(call.caller.clone())
+    }
+}
+
+/// Make a token. Its secret is shown this once.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CreateToken {
+    pub name: String,
+    pub role: Role,
+    /// The only workspaces that it can see and use.
+    #[serde(default)]
+    pub workspaces: Vec<String>,
+    /// Without it, the token lasts until it is revoked.
+    pub expires_in_seconds: Option<u64>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct CreatedToken {
+    pub secret: String,
+    #[serde(flatten)]
+    pub token: Token,
+}
+
+impl Operation for CreateToken {
+    type Answer = CreatedToken;
+    const ROUTE: Route = Route::new(Method::Post, "/v1/tokens", Role::Admin);
+
+    fn run(self, call: &Call<'_>) -> Result<CreatedToken, Problem> {
+        let Self { name, role, workspaces, expires_in_seconds } = self;
+        if !(1..=64).contains(&name.len()) || !name.chars().all(|c| c.is_alphanumeric() || "_-@".contains(c)) {
+            return Err(Problem::invalid("a token's name has up to 64 letters, digits, and _ - @"));
+        }
+        if expires_in_seconds.is_some_and(|seconds| !(1..=LONGEST_LIFE).contains(&seconds)) {
+            return Err(Problem::invalid("a token lasts from a second to 100 years"));
+        }
+        if role == Role::Admin && !workspaces.is_empty() {
+            return Err(Problem::invalid("an admin can make any token, and so can't be limited to workspaces"));
+        }
+        let (secret, lifetime) = (new_secret(), expires_in_seconds.map(Duration::from_secs));
+        let new =
+            NewToken { name: &name, hash: &hash(&secret), role, workspaces: &workspaces, lifetime, only_first: false };
+        let taken = || Problem::conflict(format_args!("a token is named {name} already; revoke it first"));
+        Ok(CreatedToken { token: call.service.store.create_token(&new)?.ok_or_else(taken)?, secret })
+    }
+}
+
+/// List the tokens, also those that have expired or were revoked.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ListTokens {}
+
+impl Operation for ListTokens {
+    type Answer = Page<Token>;
+    const ROUTE: Route = Route::new(Method::Get, "/v1/tokens", Role::Admin);
+
+    fn run(self, call: &Call<'_>) -> Result<Page<Token>, Problem> {
+        Ok(Page { items: call.service.store.tokens()?, next: None })
+    }
+}
+
+/// Revoke a token, at once and on every agent.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RevokeToken {
+    pub name: String,
+}
+
+impl Operation for RevokeToken {
+    type Answer = Done;
+    const ROUTE: Route = Route::new(Method::Delete, "/v1/tokens/{name}", Role::Admin);
+
+    fn run(self, call: &Call<'_>) -> Result<Done, Problem> {
+        let none = || Problem::not_found("no token has that name; `sqlfleet token list` shows them");
+        call.service.store.revoke_token(&self.name)?.then_some(Done {}).ok_or_else(none)
+    }
+
+    /// Someone may well give the token itself.
+    fn audited(&self) -> Option<String> {
+        Some(if self.name.starts_with(PREFIX) { String::new() } else { self.name.clone() })
+    }
+}
+
+/// List who changed or ran what, the newest first.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ListAudit {
+    pub limit: Option<u32>,
+    pub cursor: Option<String>,
+}
+
+paged!(ListAudit, AuditEntry);
+
+impl Operation for ListAudit {
+    type Answer = Page<AuditEntry>;
+    const ROUTE: Route = Route::new(Method::Get, "/v1/audit", Role::Admin);
+
+    fn run(self, call: &Call<'_>) -> Result<Page<AuditEntry>, Problem> {
+        let size = page_size(self.limit, 100)?;
+        let items = call.service.store.audit_entries(numbered(self.cursor.as_deref())?, size)?;
+        Ok(Page { next: items.get(size - 1).map(|last| last.number.to_string()), items })
+    }
+}

@@ -1,0 +1,138 @@
+//! Performs operations on a remote agent.
+
+use std::error::Error;
+use std::io::{self, Write};
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use reqwest::header::CONTENT_TYPE;
+use reqwest::{Certificate, Response, redirect};
+use secrecy::{ExposeSecret, SecretString};
+use serde::Serialize;
+use serde_json::Value;
+use sqlfleet_engine::operations::{Method, Operation, Problem, Route};
+use sqlfleet_engine::output::FileFormat;
+use url::{Host, Url};
+
+use crate::rows::{self, GetRows};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const BETWEEN_TRIES: Duration = Duration::from_millis(250);
+
+#[derive(Clone)]
+pub struct Client {
+    http: reqwest::Client,
+    base: Url,
+    token: SecretString,
+    /// For how long a request that is safe to repeat is tried again.
+    pub patience: Duration,
+}
+
+impl Client {
+    pub fn new(url: &str, token: SecretString, authority: Option<&Path>) -> Result<Self, Problem> {
+        let refuse = |why: &dyn std::fmt::Display| Problem::invalid(format_args!("--url: {why}"));
+        let base = Url::parse(url.trim())
+            .ok()
+            .filter(|url| ["http", "https"].contains(&url.scheme()) && url.username().is_empty());
+        let base = base
+            .ok_or_else(|| refuse(&"write an agent's address as https://host:port, and its token in SQLFLEET_TOKEN"))?;
+        let is_loopback = match base.host() {
+            Some(Host::Ipv4(address)) => address.is_loopback(),
+            Some(Host::Ipv6(address)) => address.is_loopback(),
+            host => host == Some(Host::Domain("localhost")),
+        };
+        if base.scheme() == "http" && !is_loopback {
+            return Err(refuse(&"plain HTTP would show the token to the network; use https"));
+        }
+        let mut http = reqwest::Client::builder().connect_timeout(CONNECT_TIMEOUT).redirect(redirect::Policy::none());
+        // The agent closes an idle connection after 10 s.
+        http = http.pool_idle_timeout(Duration::from_secs(5));
+        if is_loopback {
+            http = http.no_proxy();
+        }
+        if let Some(path) = authority {
+            let unusable = |why: &dyn std::fmt::Display| Problem::invalid(format_args!("{}: {why}", path.display()));
+            let pem = std::fs::read(path).map_err(|why| unusable(&why))?;
+            http = http.tls_certs_only(Certificate::from_pem_bundle(&pem).map_err(|why| unusable(&why))?);
+        }
+        Ok(Self { http: http.build().map_err(|why| refuse(&why))?, base, token, patience: Duration::from_secs(1) })
+    }
+
+    pub async fn perform<O: Operation>(&self, operation: O) -> Result<O::Answer, Problem> {
+        let body =
+            self.send(&O::ROUTE, &operation).await?.bytes().await.map_err(|error| self.lost(&O::ROUTE, &error))?;
+        serde_json::from_slice(&body).map_err(|error| {
+            Problem::unreachable(format_args!(
+                "{} answered, but not as this release of sqlfleet does: {error}",
+                self.base
+            ))
+        })
+    }
+
+    pub async fn rows(&self, execution: String, format: FileFormat, out: &mut dyn Write) -> io::Result<()> {
+        let request = GetRows { id: execution, format: Some(format.name().to_owned()) };
+        let mut response = self.send(&rows::ROUTE, &request).await.map_err(io::Error::other)?;
+        while let Some(chunk) =
+            response.chunk().await.map_err(|error| io::Error::other(self.lost(&rows::ROUTE, &error)))?
+        {
+            out.write_all(&chunk)?;
+        }
+        out.flush()
+    }
+
+    async fn send(&self, route: &Route, operation: &impl Serialize) -> Result<Response, Problem> {
+        let Ok(Value::Object(mut fields)) = serde_json::to_value(operation) else {
+            return Err(Problem::invalid("a path is not UTF-8"));
+        };
+        fields.retain(|_, value| !value.is_null());
+        let is_safe_to_repeat = route.method == Method::Get || (route.starts && fields.contains_key("id"));
+        let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        let segment = |segment: &str| match segment
+            .strip_prefix('{')
+            .and_then(|name| fields.remove(name.trim_end_matches('}')))
+        {
+            Some(value) => utf8_percent_encode(&text(&value), NON_ALPHANUMERIC).to_string(),
+            None => segment.to_owned(),
+        };
+        let (mut url, path) = (self.base.clone(), Vec::from_iter(route.path.split('/').map(segment)).join("/"));
+        url.set_path(&format!("{}{path}", self.base.path().trim_end_matches('/')));
+        if route.method != Method::Post && !fields.is_empty() {
+            url.query_pairs_mut().extend_pairs(fields.iter().map(|(name, value)| (name, text(value))));
+        }
+        let request = match route.method {
+            Method::Get => self.http.get(url),
+            Method::Delete => self.http.delete(url),
+            Method::Post => {
+                self.http.post(url).header(CONTENT_TYPE, "application/json").body(Value::from(fields).to_string())
+            }
+        };
+        let (request, started) = (request.bearer_auth(self.token.expose_secret().trim()), Instant::now());
+        loop {
+            let problem = match request.try_clone().ok_or_else(|| Problem::invalid("that is no token"))?.send().await {
+                Ok(response) if response.status().is_success() => return Ok(response),
+                Ok(response) => self.problem(response).await,
+                Err(error) => self.lost(route, &error),
+            };
+            if !is_safe_to_repeat || problem.status < 502 || started.elapsed() >= self.patience {
+                return Err(problem);
+            }
+            tokio::time::sleep(BETWEEN_TRIES).await;
+        }
+    }
+
+    async fn problem(&self, response: Response) -> Problem {
+        let status = response.status();
+        let problem = response.bytes().await.ok().and_then(|body| serde_json::from_slice(&body).ok());
+        problem.unwrap_or_else(|| {
+            Problem::unreachable(format_args!("{} answered {status}, and not as an agent does", self.base))
+        })
+    }
+
+    fn lost(&self, route: &Route, error: &reqwest::Error) -> Problem {
+        let cause = std::iter::successors(Some(error as &dyn Error), |error| (*error).source()).last();
+        let doubt =
+            if route.method == Method::Get || error.is_connect() { "" } else { "; it may have done what was asked" };
+        Problem::unreachable(format_args!("no answer from {}: {}{doubt}", self.base, cause.unwrap_or(error)))
+    }
+}

@@ -1,0 +1,92 @@
+//! The REST API, and its client. Both are made from the engine's list of operations, and neither has any policy.
+
+mod client;
+mod connections;
+mod events;
+mod openapi;
+mod requests;
+mod routes;
+mod rows;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use sqlfleet_core::target::Environment;
+use sqlfleet_drivers::blocking;
+use sqlfleet_engine::operations::{Call, Caller, Hosted, Method};
+use sqlfleet_engine::{JobDatabase, OpenError, Service, Shutdown};
+use tokio::sync::Semaphore;
+
+pub use client::Client;
+pub use connections::{Listener, acceptor};
+
+const MOST_LARGE_BODIES: usize = 4;
+const MOST_EVENT_STREAMS: usize = 64;
+
+/// What every request shares.
+pub struct Api {
+    /// The agent's own, which no request may keep waiting.
+    resident: Service,
+    /// Connections to the job database: a write that waits for its turn holds up no read.
+    readers: [Service; 2],
+    writer: Service,
+    next_reader: AtomicUsize,
+    environment: Environment,
+    hosted: Hosted,
+    large_bodies: Semaphore,
+    event_streams: Arc<Semaphore>,
+}
+
+impl Api {
+    /// Blocks.
+    pub fn open(
+        resident: &Service,
+        (job_database, lease): (&JobDatabase, Duration),
+        environment: Environment,
+        shutdown: &Shutdown,
+    ) -> Result<Arc<Self>, OpenError> {
+        let open = || Service::open_for_requests(job_database, lease);
+        Ok(Arc::new(Self {
+            resident: resident.clone(),
+            readers: [open()?, open()?],
+            writer: open()?,
+            next_reader: AtomicUsize::new(0),
+            environment,
+            hosted: Hosted::new(resident.clone(), shutdown.clone()),
+            large_bodies: Semaphore::new(MOST_LARGE_BODIES),
+            event_streams: Arc::new(Semaphore::new(MOST_EVENT_STREAMS)),
+        }))
+    }
+
+    /// Returns when none of the callers' ad hoc runs is under way.
+    pub async fn finished(&self) {
+        self.hosted.finished().await;
+    }
+
+    fn service(&self, method: Method) -> &Service {
+        match method {
+            Method::Get => &self.readers[self.next_reader.fetch_add(1, Ordering::Relaxed) % self.readers.len()],
+            Method::Post | Method::Delete => &self.writer,
+        }
+    }
+
+    /// It goes on to its end even if the client hangs up.
+    async fn call<T: Send + 'static>(
+        self: &Arc<Self>,
+        method: Method,
+        caller: &Caller,
+        work: impl FnOnce(&Call<'_>) -> T + Send + 'static,
+    ) -> T {
+        let (api, caller) = (self.clone(), caller.clone());
+        blocking(move || {
+            work(&Call {
+                service: api.service(method),
+                caller: &caller,
+                environment: &api.environment,
+                hosted: Some(&api.hosted),
+            })
+        })
+        .await
+    }
+}

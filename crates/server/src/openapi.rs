@@ -1,0 +1,87 @@
+//! The OpenAPI document, made from the operations' own types and comments.
+
+use schemars::generate::SchemaSettings;
+use schemars::{JsonSchema, SchemaGenerator};
+use serde_json::{Map, Value, json};
+use sqlfleet_engine::operations::{Method, Operation, Problem, Route, Visitor, visit_all};
+
+use crate::requests::IDEMPOTENCY_KEY;
+use crate::{events, routes, rows};
+
+/// Stream server-sent events named `execution`: each active one at first, and then each as it changes.
+#[derive(JsonSchema)]
+struct GetEvents {}
+
+/// Give this document.
+#[derive(JsonSchema)]
+struct GetOpenApi {}
+
+struct Document {
+    schemas: SchemaGenerator,
+    paths: Map<String, Value>,
+}
+
+pub fn document() -> Value {
+    let settings =
+        SchemaSettings::draft2020_12().with(|settings| settings.definitions_path = "/components/schemas".into());
+    let mut document = Document { schemas: settings.into_generator(), paths: Map::new() };
+    visit_all(&mut document);
+    document.add::<rows::GetRows>(&rows::ROUTE, json!({"*/*": {}}));
+    document.add::<GetEvents>(&events::ROUTE, json!({"text/event-stream": {}}));
+    document.add::<GetOpenApi>(&routes::OPENAPI, json!({"application/json": {}}));
+    json!({
+        "openapi": "3.1.0",
+        "info": {"title": "sqlfleet", "version": env!("CARGO_PKG_VERSION")},
+        "security": [{"token": []}],
+        "paths": document.paths,
+        "components": {
+            "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
+            "schemas": document.schemas.take_definitions(true),
+        },
+    })
+}
+
+impl Visitor for Document {
+    fn visit<O: Operation>(&mut self) {
+        let answer = self.schemas.subschema_for::<O::Answer>();
+        self.add::<O>(&O::ROUTE, json!({"application/json": {"schema": answer}}));
+    }
+}
+
+impl Document {
+    fn add<Request: JsonSchema>(&mut self, route: &Route, answer: Value) {
+        let mut schema = Request::json_schema(&mut self.schemas).to_value();
+        let in_path = |name: &str| route.path.contains(&format!("{{{name}}}"));
+        let fields = schema["properties"].as_object().cloned().unwrap_or_default();
+        let (named, in_body): (Map<_, _>, Map<_, _>) =
+            fields.into_iter().partition(|(name, _)| in_path(name) || route.method != Method::Post);
+        let parameter = |(name, schema): (String, Value)| json!({"name": name, "in": if in_path(&name) { "path" } else { "query" }, "required": in_path(&name), "schema": schema});
+        let mut parameters = Vec::from_iter(named.into_iter().map(parameter));
+        if route.starts {
+            let description = "Any text. It stands for `id`: sent again by the same token, it starts nothing.";
+            parameters.push(json!({"name": IDEMPOTENCY_KEY, "in": "header", "description": description, "schema": {"type": "string"}}));
+        }
+        let problem = json!({"application/problem+json": {"schema": self.schemas.subschema_for::<Problem>()}});
+        let mut operation = json!({
+            "operationId": Request::schema_name(),
+            "summary": schema["description"],
+            "x-role": route.role,
+            "x-all-workspaces": route.is_global,
+            "parameters": parameters,
+            "responses": {
+                "200": {"description": "It was done.", "content": answer},
+                "default": {"description": "It was refused, or it failed.", "content": problem},
+            },
+        });
+        if !in_body.is_empty() {
+            let required = schema["required"].as_array().into_iter().flatten();
+            let required =
+                Vec::from_iter(required.filter(|name| name.as_str().is_some_and(|name| !in_path(name))).cloned());
+            let is_required = !required.is_empty();
+            (schema["properties"], schema["required"]) = (in_body.into(), required.into());
+            operation["requestBody"] =
+                json!({"required": is_required, "content": {"application/json": {"schema": schema}}});
+        }
+        self.paths.entry(route.path).or_insert(json!({}))[<&str>::from(route.method)] = operation;
+    }
+}

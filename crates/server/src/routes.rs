@@ -1,0 +1,119 @@
+//! A route for each operation, and the few that answer with something other than JSON.
+
+use std::sync::{Arc, LazyLock};
+
+use axum::Router;
+use axum::extract::{Request, State};
+use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
+use axum::middleware::map_response;
+use axum::response::{IntoResponse, Response};
+use axum::routing::{MethodFilter, get, on};
+use serde::Serialize;
+use sqlfleet_drivers::blocking;
+use sqlfleet_engine::operations::{Caller, Method, Operation, Problem, Role, Route, Visitor, visit_all};
+
+use crate::{Api, events, openapi, requests, rows};
+
+pub const OPENAPI: Route = Route::new(Method::Get, "/v1/openapi.json", Role::Reader);
+
+pub fn router(api: Arc<Api>) -> Router {
+    let mut routes = Routes(Router::new());
+    visit_all(&mut routes);
+    let unknown = async || Refusal(Problem::not_found("there is no such route; /v1/openapi.json lists them"));
+    let wrong_method = async || Refusal(Problem::new(405, "MethodNotAllowed", "this route does not take that method"));
+    (routes.0)
+        .route(OPENAPI.path, get(document))
+        .route(rows::ROUTE.path, get(rows::rows))
+        .route(events::ROUTE.path, get(events::events))
+        .route("/health", get(health))
+        .route("/health/live", get("ok\n"))
+        .fallback(unknown)
+        .method_not_allowed_fallback(wrong_method)
+        .layer(map_response(never_cached_or_sniffed))
+        .with_state(api)
+}
+
+struct Routes(Router<Arc<Api>>);
+
+impl Visitor for Routes {
+    fn visit<O: Operation>(&mut self) {
+        let method = match O::ROUTE.method {
+            Method::Get => MethodFilter::GET,
+            Method::Post => MethodFilter::POST,
+            Method::Delete => MethodFilter::DELETE,
+        };
+        self.0 = std::mem::take(&mut self.0).route(O::ROUTE.path, on(method, perform::<O>));
+    }
+}
+
+async fn perform<O: Operation>(State(api): State<Arc<Api>>, request: Request) -> Result<Response, Refusal> {
+    let route = O::ROUTE;
+    let caller = api.authenticate(request.headers()).await?;
+    if let Err(refusal) = route.admit(&caller) {
+        api.call(Method::Post, &caller, |call| call.note_refusal::<O>()).await;
+        return Err(refusal.into());
+    }
+    let _room = if route.is_large { api.large_bodies.acquire().await.ok() } else { None };
+    let operation: O = requests::read(&route, &caller, request).await?;
+    drop(_room);
+    Ok(api.call(route.method, &caller, |call| call.perform(operation).map(|answer| json(&answer))).await?)
+}
+
+async fn document(State(api): State<Arc<Api>>, headers: HeaderMap) -> Result<Response, Refusal> {
+    static DOCUMENT: LazyLock<serde_json::Value> = LazyLock::new(openapi::document);
+    api.admit(&OPENAPI, &headers).await?;
+    Ok(json(&*DOCUMENT))
+}
+
+/// It takes no token, and tells nothing but whether the agent is dispatching.
+async fn health(State(api): State<Arc<Api>>) -> (StatusCode, &'static str) {
+    if api.resident.is_healthy() { (StatusCode::OK, "ok\n") } else { (StatusCode::SERVICE_UNAVAILABLE, "stalled\n") }
+}
+
+async fn never_cached_or_sniffed(mut response: Response) -> Response {
+    response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    response.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    response
+}
+
+impl Api {
+    pub(crate) async fn admit(self: &Arc<Self>, route: &Route, headers: &HeaderMap) -> Result<Caller, Problem> {
+        let caller = self.authenticate(headers).await?;
+        route.admit(&caller).map(|()| caller)
+    }
+
+    async fn authenticate(self: &Arc<Self>, headers: &HeaderMap) -> Result<Caller, Problem> {
+        let refuse = |why| Problem::new(401, "Unauthorized", why);
+        let given = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+        let given = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+        let missing = "give a token, as `Authorization: Bearer …`; `sqlfleet token create` makes one";
+        let (api, token) = (self.clone(), given.ok_or_else(|| refuse(missing))?.1.trim().to_owned());
+        let caller = blocking(move || api.service(Method::Get).authenticate(&token)).await?;
+        caller.ok_or_else(|| refuse("the token is unknown, has expired or was revoked"))
+    }
+}
+
+fn json(value: &impl Serialize) -> Response {
+    let body = serde_json::to_vec(value).expect("our own types have text keys");
+    ([(header::CONTENT_TYPE, "application/json")], body).into_response()
+}
+
+pub struct Refusal(Problem);
+
+impl From<Problem> for Refusal {
+    fn from(problem: Problem) -> Self {
+        Self(problem)
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        let mut response = json(&self.0);
+        *response.status_mut() = StatusCode::from_u16(self.0.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        let headers = response.headers_mut();
+        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
+        headers.extend(self.0.retry_after_seconds.map(|seconds| (header::RETRY_AFTER, seconds.into())));
+        headers.extend((self.0.status == 401).then(|| (header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))));
+        response
+    }
+}

@@ -1,0 +1,62 @@
+//! An ad hoc query's rows, in any of the command's formats.
+
+use std::io::{self, Seek};
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::http::header;
+use axum::response::{IntoResponse, Response};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use sqlfleet_engine::operations::{Method, Problem, Role, Route};
+use sqlfleet_engine::output::{self, FileFormat, Format};
+use tokio_util::io::ReaderStream;
+
+use crate::routes::Refusal;
+use crate::{Api, requests};
+
+pub const ROUTE: Route = Route::new(Method::Get, "/v1/executions/{id}/rows", Role::Editor);
+const CHUNK: usize = 256 << 10;
+
+/// Give the merged rows of a query that has ended, to the token that started it.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct GetRows {
+    pub id: String,
+    /// `json`, which is the default, `jsonl`, `csv`, `table`, `parquet` or `xlsx`.
+    pub format: Option<String>,
+}
+
+pub async fn rows(State(api): State<Arc<Api>>, request: Request) -> Result<Response, Refusal> {
+    let caller = api.admit(&ROUTE, request.headers()).await?;
+    let GetRows { id, format } = requests::read(&ROUTE, &caller, request).await?;
+    let format = FileFormat::named(format.as_deref().unwrap_or("json"));
+    let format = format.ok_or_else(|| Problem::invalid("format is json, jsonl, csv, table, parquet or xlsx"))?;
+    // A whole file first, so that a slow client holds no thread, and a failure is known before the status is sent.
+    let write = move |call: &sqlfleet_engine::operations::Call<'_>| {
+        let (_, rows) = call.hosted.expect("the API hosts runs").result(call, &id)?;
+        let write = || -> io::Result<_> {
+            let mut file = tempfile::tempfile()?;
+            output::write_file(&rows, format, &mut file)?;
+            let length = file.stream_position()?;
+            file.rewind().map(|()| (file, length))
+        };
+        write().map_err(|error| Problem::new(422, "NotWritten", format_args!("the rows could not be written: {error}")))
+    };
+    let (file, length) = api.call(Method::Get, &caller, write).await?;
+    let headers = [(header::CONTENT_TYPE, media_type(format).to_owned()), (header::CONTENT_LENGTH, length.to_string())];
+    Ok((headers, Body::from_stream(ReaderStream::with_capacity(tokio::fs::File::from_std(file), CHUNK)))
+        .into_response())
+}
+
+fn media_type(format: FileFormat) -> &'static str {
+    match format {
+        FileFormat::Text(Format::Table) => "text/plain; charset=utf-8",
+        FileFormat::Text(Format::Csv) => "text/csv; charset=utf-8",
+        FileFormat::Text(Format::Json) => "application/json",
+        FileFormat::Text(Format::Jsonl) => "application/jsonl",
+        FileFormat::Parquet => "application/vnd.apache.parquet",
+        FileFormat::Xlsx => "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
+    }
+}

@@ -1,0 +1,61 @@
+//! Where a command's operations are performed: on the job database itself, or by the agent at `--url`.
+
+use sqlfleet_engine::Service;
+use sqlfleet_engine::operations::{Call, Caller, Operation, Paged, Problem};
+use sqlfleet_server::Client;
+
+use crate::context::Context;
+
+pub struct Backend<'a> {
+    pub context: &'a Context,
+    pub way: Way,
+}
+
+pub enum Way {
+    Here(Service, Caller),
+    Remote(Client),
+}
+
+impl Backend<'_> {
+    pub fn perform<O: Operation>(&self, operation: O) -> Result<O::Answer, Problem> {
+        match &self.way {
+            Way::Here(service, caller) => self.context.call(service, caller, |call| call.perform(operation)),
+            Way::Remote(client) => self.context.runtime.block_on(client.perform(operation)),
+        }
+    }
+
+    /// Fetches each page when it is reached.
+    pub fn items<T, O: Paged<T>>(&self, first: O) -> impl Iterator<Item = Result<T, Problem>> {
+        let mut next = Some(first);
+        let pages = std::iter::from_fn(move || {
+            let mut request = next.take()?;
+            Some(self.perform(request.clone()).map(|page| {
+                *request.cursor() = page.next;
+                next = request.cursor().is_some().then_some(request);
+                page.items
+            }))
+        });
+        pages.flat_map(|page| {
+            page.map_or_else(|problem| vec![Err(problem)], |items| items.into_iter().map(Ok).collect())
+        })
+    }
+}
+
+impl Context {
+    pub fn backend(&self) -> anyhow::Result<Backend<'_>> {
+        let way = match &self.remote {
+            Some(client) => Way::Remote(client.clone()),
+            None => {
+                let service = self.service()?;
+                let caller = service.local_caller();
+                Way::Here(service, caller)
+            }
+        };
+        Ok(Backend { context: self, way })
+    }
+
+    pub fn call<T>(&self, service: &Service, caller: &Caller, work: impl FnOnce(&Call<'_>) -> T) -> T {
+        let _within_reach = self.runtime.enter();
+        work(&Call { service, caller, environment: &self.environment, hosted: None })
+    }
+}

@@ -1,0 +1,114 @@
+//! The resident agent's process: its log, its API and its stop.
+
+use std::io::ErrorKind;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::time::Duration;
+
+use anyhow::{Context as _, Result, bail};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use sqlfleet_engine::{Service, Shutdown};
+use sqlfleet_server::{Api, Listener, acceptor};
+use tokio::runtime::Builder;
+
+use crate::agent_cli::{AgentArgs, LogFormat};
+use crate::context::{Context, Response};
+use crate::exit::{Error, Exit, Outcome};
+use crate::listing;
+
+const USUAL_PORT: u16 = 8700;
+/// Servers get 10 s to obey a stop.
+const GUESTS_STOP_WITHIN: Duration = Duration::from_secs(15);
+
+pub fn serve(context: &Context, args: &AgentArgs) -> Outcome {
+    let listener = listen(args)?;
+    let (service, shutdown) = (context.service()?, Shutdown::default());
+    start_log(args.log_format);
+    check_readiness(&service)?;
+    allow_many_open_files();
+    let api = Api::open(&service, (&context.job_database, context.lease), context.environment.clone(), &shutdown)?;
+    let url = listener.url()?;
+    tracing::info!(address = %listener.address()?, url, "listening");
+    if let Some(token) = service.first_token()? {
+        let what =
+            "An admin's token, good for 24 hours and shown only this once. `sqlfleet token create` makes others.";
+        listing::to_stdout(|out| writeln!(out, "# {what}\nexport SQLFLEET_URL={url} SQLFLEET_TOKEN={token}"))?;
+    }
+    // Threads of its own, so that no request holds up the dispatcher.
+    let requests = Builder::new_multi_thread().thread_name("api").max_blocking_threads(4096).enable_all().build()?;
+    requests.spawn(listener.serve(api.clone()));
+    let concurrency = args.concurrency.map_or_else(|| service.default_concurrency(), Ok)?;
+    let work = async {
+        let served = service.serve(concurrency, &shutdown).await.inspect_err(|_| shutdown.interrupt());
+        let out_of_time = async {
+            shutdown.interrupted().await;
+            tokio::time::sleep(GUESTS_STOP_WITHIN).await;
+        };
+        tokio::select! { () = api.finished() => served, () = out_of_time => served }
+    };
+    context.catch_signals()?;
+    let (served, _) = context.responding(stops(&shutdown, args.grace), work);
+    requests.shutdown_background();
+    served.map_err(Error::after_start)?;
+    tracing::info!("stopped");
+    Ok(Exit::Success)
+}
+
+fn listen(args: &AgentArgs) -> Result<Listener> {
+    let tls = args.tls_cert.as_ref().zip(args.tls_key.as_ref()).map(|(certificate, key)| acceptor(certificate, key));
+    let tls = tls.transpose().context("--tls-cert and --tls-key")?;
+    let Some(address) = args.listen else {
+        // Another agent of this machine may have the usual port.
+        let on = |port| Listener::bind(SocketAddr::from((Ipv4Addr::LOCALHOST, port)), tls.clone());
+        return Ok(
+            on(USUAL_PORT).or_else(|error| if error.kind() == ErrorKind::AddrInUse { on(0) } else { Err(error) })?
+        );
+    };
+    if !address.ip().is_loopback() && tls.is_none() && !args.behind_proxy {
+        bail!(
+            "--listen {address} would take tokens over plain HTTP from beyond this machine; give --tls-cert and \
+             --tls-key, or --behind-proxy if a proxy in front ends TLS"
+        );
+    }
+    Listener::bind(address, tls).with_context(|| format!("--listen {address}"))
+}
+
+fn check_readiness(service: &Service) -> Result<()> {
+    service.check_key()?;
+    service.load_registry()?;
+    for error in service.fleet().unusable_credentials() {
+        tracing::warn!(%error, "targets that need this credential will fail on this agent");
+    }
+    if service.schedules_are_paused()? {
+        tracing::warn!("schedules are paused, until `sqlfleet agent resume`");
+    }
+    Ok(())
+}
+
+/// What the first signal and the second do.
+fn stops(shutdown: &Shutdown, grace: Duration) -> Vec<Response> {
+    let (first, second) = (shutdown.clone(), shutdown.clone());
+    let drain = move || {
+        tracing::info!(grace_seconds = grace.as_secs_f32(), "stopping: running scripts may finish, unless told again");
+        first.drain();
+        tokio::spawn(async move {
+            tokio::time::sleep(grace).await;
+            first.interrupt();
+        });
+    };
+    vec![Box::new(drain), Box::new(move || second.interrupt())]
+}
+
+fn start_log(format: LogFormat) {
+    let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
+    match format {
+        LogFormat::Text => log.init(),
+        LogFormat::Json => log.json().flatten_event(true).init(),
+    }
+}
+
+/// The usual soft limit of 1,024 is less than JA800 needs on SQLite, or a large `keep_warm`.
+fn allow_many_open_files() {
+    let limit = getrlimit(Resource::Nofile);
+    // Where it can't be raised, a target that meets it says so.
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+}

@@ -1,0 +1,74 @@
+//! The REST API, through curl, plain sockets and the commands' `--url`.
+
+mod commands;
+mod protocol;
+mod rights;
+
+use serde_json::Value;
+
+use crate::agents::Agent;
+use crate::harness::{Ran, User};
+
+/// An agent, and the user whose job database it has.
+pub struct Api<'a> {
+    pub owner: &'a User,
+    pub agent: Agent,
+    pub url: String,
+}
+
+pub struct Answer {
+    pub status: u16,
+    pub head: String,
+    pub body: String,
+}
+
+impl<'a> Api<'a> {
+    pub fn start(owner: &'a User, options: &[&str]) -> Self {
+        let agent = owner.agent(&[&["--listen", "127.0.0.1:0"], options].concat());
+        Self { owner, url: agent.said("listening")[0]["url"].as_str().unwrap().to_owned(), agent }
+    }
+
+    /// Named after its role.
+    pub fn token(&self, role: &str) -> String {
+        self.owner.run(&["token", "create", role, "--role", role]).ok().out.trim().to_owned()
+    }
+
+    /// Someone on another machine, who has a token and nothing else.
+    pub fn remote_user(&self, token: &str) -> User {
+        let mut user = User::new();
+        user.environment = vec![("SQLFLEET_URL", self.url.clone()), ("SQLFLEET_TOKEN", token.to_owned())];
+        user
+    }
+
+    pub fn send(&self, token: &str, method: &str, path: &str, more: &[&str]) -> Answer {
+        let (mut curl, authorization) = (self.owner.command("curl"), format!("Authorization: Bearer {token}"));
+        curl.args(["-sSi", "--max-time", "60", "-H", "Expect:", "-X", method, &format!("{}{path}", self.url)])
+            .args(more);
+        if !token.is_empty() {
+            curl.args(["-H", &authorization]);
+        }
+        let out = Ran::from(curl.output().unwrap()).out;
+        let (head, body) = out.split_once("\r\n\r\n").unwrap();
+        Answer { status: head[9..12].parse().unwrap(), head: head.to_lowercase(), body: body.to_owned() }
+    }
+
+    pub fn get(&self, token: &str, path: &str) -> Answer {
+        self.send(token, "GET", path, &[])
+    }
+
+    pub fn post(&self, token: &str, path: &str, body: Value) -> Answer {
+        self.send(token, "POST", path, &["--data-binary", &body.to_string()])
+    }
+}
+
+impl Answer {
+    #[track_caller]
+    pub fn is(self, status: u16) -> Self {
+        assert_eq!(self.status, status, "{}", self.body);
+        self
+    }
+
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.body).unwrap()
+    }
+}
