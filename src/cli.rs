@@ -11,6 +11,7 @@ use sqlfleet_engine::output::Format;
 
 use crate::agent_cli::AgentArgs;
 use crate::fleet_cli::{ApplyArgs, JobCommand};
+use crate::history_cli::{PurgeArgs, RetentionArgs};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -183,6 +184,10 @@ pub enum ExecutionCommand {
     Cancel(Reference),
     /// Run the targets that did not succeed again
     Retry(RetryArgs),
+    /// Remove ended executions from history
+    Purge(PurgeArgs),
+    /// Show or set for how long history is kept
+    Retention(RetentionArgs),
 }
 
 #[derive(Args)]

@@ -8,6 +8,7 @@ mod context;
 mod exit;
 mod fleet_cli;
 mod health;
+mod history_cli;
 mod listing;
 mod output_file;
 mod progress;

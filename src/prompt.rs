@@ -46,8 +46,7 @@ pub fn for_passwords<'a>(
 
 /// Shows the (server, database) pairs and the notes, and fails unless the answer is yes.
 pub fn to_run<'a>(what: &str, targets: impl IntoIterator<Item = (&'a str, &'a str)>, notes: &[String]) -> Result<()> {
-    let mut terminal =
-        File::options().write(true).open("/dev/tty").context("there is no terminal to ask at; add --yes")?;
+    let mut terminal = terminal()?;
     let targets: Vec<(&str, &str)> = targets.into_iter().collect();
     let servers: Vec<_> = targets.chunk_by(|a, b| a.0 == b.0).collect();
     let describe = |databases: &&[(&str, &str)]| {
@@ -62,10 +61,19 @@ pub fn to_run<'a>(what: &str, targets: impl IntoIterator<Item = (&'a str, &'a st
         lines.push(format!("and {} more servers; `sqlfleet targets` lists them all", servers.len() - SERVERS_SHOWN));
     }
     lines.iter().chain(notes).try_for_each(|line| writeln!(terminal, "  {}", printable(line)))?;
-    write!(terminal, "Run {} on {}? [y/N] ", printable(what), count(targets.len(), "target"))?;
+    confirm(&format!("Run {} on {}?", printable(what), count(targets.len(), "target")), "nothing ran")
+}
+
+/// Fails unless the answer is yes.
+pub fn confirm(question: &str, otherwise: &str) -> Result<()> {
+    write!(terminal()?, "{question} [y/N] ")?;
     let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
     if !["y", "yes"].contains(&answer.trim().to_ascii_lowercase().as_str()) {
-        bail!("not confirmed, so nothing ran");
+        bail!("not confirmed, so {otherwise}");
     }
     Ok(())
+}
+
+fn terminal() -> Result<File> {
+    File::options().write(true).open("/dev/tty").context("there is no terminal to ask at; add --yes")
 }

@@ -4,6 +4,7 @@ mod demo;
 mod doctor;
 mod execution;
 mod job;
+mod purge;
 mod retry;
 mod run;
 mod show;
@@ -31,6 +32,8 @@ pub fn run(Cli { command, global }: Cli) -> Outcome {
         Command::Execution(ExecutionCommand::Show { execution, failed }) => show::show(&context, &execution.id, failed),
         Command::Execution(ExecutionCommand::Cancel(execution)) => execution::cancel(&context, &execution.id),
         Command::Execution(ExecutionCommand::Retry(args)) => retry::retry(&context, &args),
+        Command::Execution(ExecutionCommand::Purge(args)) => purge::purge(&context, &args),
+        Command::Execution(ExecutionCommand::Retention(args)) => purge::retention(&context, args.retention),
     };
     // A call to a job database that has stopped answering must not keep the process alive.
     context.runtime.shutdown_background();

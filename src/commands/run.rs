@@ -152,6 +152,7 @@ pub fn complete(context: &Context, service: &Service, run: &Run, file: Option<Ou
         report::rows(&run.counts(), &merged);
     }
     report::execution(service, &execution, &format!("{rows}{took:.2} s, ")).map_err(Error::after_start)?;
+    service.prune_after(&execution);
     printed?;
     Ok(if interrupted { Exit::Interrupted } else { Exit::success_if(execution.lifecycle.is_success()) })
 }

@@ -42,6 +42,7 @@ pub fn wait_for(context: &Context, service: &Service, execution: &Execution) -> 
     let printed = context.format.map(|_| show::print_targets(context, service, &execution, Filter::All));
     let about = format!("{}, {:.2} s, ", execution.lifecycle, started.elapsed().as_secs_f64());
     report::execution(service, &execution, &about).map_err(Error::after_start)?;
+    service.prune_after(&execution);
     printed.transpose()?;
     let succeeded = execution.lifecycle.is_success();
     Ok(if interrupted && !succeeded { Exit::Interrupted } else { Exit::success_if(succeeded) })

@@ -6,6 +6,7 @@ mod conformance;
 mod files;
 mod fleet_file;
 mod harness;
+mod history;
 mod jobs;
 mod mssql;
 mod mysql;

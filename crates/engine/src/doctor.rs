@@ -7,7 +7,7 @@ use sqlfleet_core::failure::{Cause, Failure};
 use sqlfleet_core::summary::FailureGroups;
 use sqlfleet_core::target::{Address, SslMode};
 use sqlfleet_drivers::Inspection;
-use sqlfleet_store::{FORMAT_VERSION, PlannedServer, Unresolved};
+use sqlfleet_store::{FORMAT_VERSION, PlannedServer, Unresolved, ViewsGap};
 
 use crate::{Fleet, JobDatabase, Plan, Service};
 
@@ -54,15 +54,20 @@ impl Findings {
 /// Blocks.
 pub fn check_job_database(job_database: &JobDatabase, lease: Duration) -> Vec<Finding> {
     let mut findings = Findings { subject: job_database.to_string(), list: Vec::new() };
-    match Service::open(job_database, lease).and_then(|service| Ok(service.durability_gap()?)) {
+    match Service::open(job_database, lease)
+        .and_then(|service| Ok((service.durability_gap()?, service.store.views_gap()?)))
+    {
         Err(error) => {
             findings.add("job database", Status::Failed, error.to_string(), Some("check --job-db and SQLFLEET_JOB_DB"))
         }
-        Ok(gap) => {
+        Ok((gap, views_gap)) => {
             findings.add("job database", Status::Ok, format!("opens, in format {FORMAT_VERSION}"), None);
             if let Some(gap) = gap {
                 let mend = "keep fsync on, and set synchronous_standby_names if the server can fail over";
                 findings.add("durability", Status::Warning, gap, Some(mend));
+            }
+            if let Some(ViewsGap { what, mend }) = views_gap {
+                findings.add("views", Status::Warning, what, Some(&mend));
             }
         }
     }

@@ -63,6 +63,7 @@ impl Service {
         };
         tokio::select! {
             result = lives => result,
+            never = self.keep_pruning() => match never {},
             () = out_of_time => Err(StoreError::Unavailable("it did not take this agent's last outcomes".to_owned())),
         }
     }

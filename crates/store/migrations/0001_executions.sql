@@ -1,5 +1,6 @@
 -- Written once for SQLite and PostgreSQL. Times are microseconds since 1970, in UTC.
 -- {clustered} stores a table in the order of its key, where the engine can. {bytewise} sorts text by its bytes.
+-- {time} is a time as the views show it.
 
 -- Each value is JSON.
 create table settings (
@@ -43,6 +44,30 @@ create table saved_jobs (
 ) {clustered};
 
 create index saved_jobs_by_next_slot on saved_jobs (next_slot) where enabled = 1 and next_slot is not null;
+
+create index saved_jobs_by_name on saved_jobs (name);
+
+-- Schedules and the members of target groups as the views show them. Nothing else reads these two.
+create table shown_schedules (
+    job_name text primary key,
+    interval_type text not null,
+    interval_count bigint,
+    start_time bigint,
+    end_time bigint not null
+) {clustered};
+
+create table shown_members (
+    group_name text not null,
+    ordinal bigint not null,
+    id text not null,
+    membership_type text not null,
+    target_type text not null,
+    refresh_credential_name text,
+    server_name text not null,
+    database_name text,
+    pool_name text,
+    primary key (group_name, ordinal)
+) {clustered};
 
 -- The steps of every version.
 create table job_steps (
@@ -111,6 +136,13 @@ create table executions (
 
 create index executions_by_job on executions (job_key, execution_key) where job_key is not null;
 create unique index executions_by_slot on executions (job_key, slot) where slot is not null;
+create index executions_by_end on executions (end_time);
+create index executions_by_creation on executions (({time create_time}));
+
+-- Executions that are gone from `executions`, and whose other rows are still to be swept.
+create table purged_executions (
+    execution_key bigint primary key
+) {clustered};
 
 -- The steps that an execution has come to.
 create table step_executions (
@@ -130,6 +162,8 @@ create table step_executions (
     tally text,
     unique (execution_key, step_id)
 ) {clustered};
+
+create index step_executions_by_creation on step_executions (({time create_time}));
 
 -- The options that a step runs with, once it has a plan.
 create table step_definitions (

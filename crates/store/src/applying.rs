@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use crate::saved_jobs::{self, JobRecord, Saved};
 use crate::sql::{Bulk, Json, Transaction, params, row};
-use crate::{JobKey, Result, Store, Topic, key_check, retiring, settings};
+use crate::{JobKey, Result, Store, Topic, key_check, retiring, settings, views};
 
 impl Store {
     /// Makes the definitions equal `wanted`, and returns the jobs that start at once because of it.
@@ -24,6 +24,7 @@ impl Store {
             write_section(tx, "servers", &before.servers, &after.servers)?;
             write_section(tx, "target_groups", &before.target_groups, &after.target_groups)?;
             let starting = write_jobs(tx, saved, &wanted.jobs)?;
+            views::record(tx, &saved.definitions, wanted)?;
             key_check.map_or(Ok(()), |check| settings::set(tx, key_check::SETTING, &check))?;
             announce(tx)?;
             Ok(Some(starting))
@@ -128,6 +129,7 @@ fn delete_job(tx: &mut Transaction<'_>, job: JobKey) -> Result<()> {
     let deletes = [
         "delete from scripts where script_key in (select script_key from job_steps where job_key = $1)",
         "delete from job_steps where job_key = $1",
+        "delete from shown_schedules where job_name = (select name from saved_jobs where job_key = $1)",
         "delete from saved_jobs where job_key = $1",
     ];
     deletes.into_iter().try_for_each(|sql| tx.execute(sql, params![job]).map(drop))

@@ -15,7 +15,7 @@ pub enum StoreError {
     NoSuchJob(String),
     #[error("the job has versions 1 to {newest}, and no version {version}")]
     NoSuchVersion { version: u32, newest: u32 },
-    #[error("execution {0} of the same job is active; wait for it, or cancel it")]
+    #[error("the job has an active execution; wait for it, or stop it with `sqlfleet execution cancel {0}`")]
     JobIsActive(uuid::Uuid),
     #[error("the execution has been purged from history")]
     Purged,

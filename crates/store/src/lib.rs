@@ -17,6 +17,8 @@ mod outcomes;
 mod overlap;
 mod permits;
 mod planning;
+mod pruning;
+mod purging;
 mod registry;
 mod reopening;
 mod rescue;
@@ -26,8 +28,10 @@ mod settings;
 mod sql;
 mod starting;
 mod steps;
+mod sweeping;
 mod targets;
 mod transactions;
+mod views;
 
 use std::path::PathBuf;
 use std::sync::{Mutex, OnceLock};
@@ -42,6 +46,8 @@ pub use migrations::FORMAT_VERSION;
 pub use outcomes::{Claim, ClaimKey, Outcome};
 pub use permits::Permit;
 pub use planning::{Planned, PlannedServer, Unresolved};
+pub use pruning::Retention;
+pub use purging::{Before, Ended};
 pub use saved_jobs::{JobRecord, JobVersion, Saved};
 use sql::Dialect;
 pub use sql::postgres_connection::{PostgresHost, PostgresLocation};
@@ -50,6 +56,7 @@ pub use steps::{JobIdentity, QueuedServer, SavedStep, StepContext};
 pub use targets::{Filter, TargetExecution};
 use transactions::Listener;
 pub use transactions::Topic;
+pub use views::ViewsGap;
 
 pub type Result<T, E = StoreError> = std::result::Result<T, E>;
 

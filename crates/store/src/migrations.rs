@@ -1,7 +1,7 @@
 //! Numbered migrations. The number of the last one applied is the job database's format.
 
 use crate::sql::{Transaction, params};
-use crate::{Result, Store, StoreError, settings};
+use crate::{Result, Store, StoreError, settings, views};
 
 const MIGRATIONS: [&str; 1] = [include_str!("../migrations/0001_executions.sql")];
 
@@ -23,6 +23,7 @@ impl Store {
             MIGRATIONS.iter().skip(from as usize).try_for_each(|migration| tx.dialect.create(migration))?;
             if from == 0 {
                 settings::set(tx, settings::ID, &uuid::Uuid::new_v4())?;
+                views::create(tx)?;
             }
             tx.execute("update sqlfleet_format set version = $1", params![FORMAT_VERSION]).map(drop)
         })

@@ -4,13 +4,14 @@ use sqlfleet_core::effect::Effect;
 use sqlfleet_core::lifecycle::Lifecycle;
 
 use crate::sql::{Transaction, params};
-use crate::{Execution, JobKey, NewAgent, Result, StepKey, Store, StoreError, closing, look, overlap};
+use crate::{Execution, JobKey, NewAgent, Result, StepKey, Store, StoreError, closing, look, overlap, purging};
 
 impl Store {
     /// An ad hoc run needs an `owner`. Fails if the execution is no longer as `seen`.
     pub fn reopen(&self, owner: Option<&NewAgent>, seen: &Execution, repeat_uncertain: bool) -> Result<()> {
         let step = seen.last_step();
         self.write(|tx| {
+            purging::check_is_kept(tx, step.key)?;
             let sql = "update executions set lifecycle = $2, end_time = null where execution_key = $1 and end_time = $3
                        returning job_key";
             let job: Option<JobKey> =

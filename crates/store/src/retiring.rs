@@ -1,7 +1,7 @@
 //! What deleting a job does to its executions.
 
 use crate::sql::{Transaction, params};
-use crate::{JobKey, Result, StoreError};
+use crate::{JobKey, Result, StoreError, purging};
 
 /// Refuses while one of the job's executions is active, and otherwise removes its history.
 pub(crate) fn forget_job(tx: &mut Transaction<'_>, job: JobKey) -> Result<()> {
@@ -9,5 +9,5 @@ pub(crate) fn forget_job(tx: &mut Transaction<'_>, job: JobKey) -> Result<()> {
     if let Some(active) = tx.first(sql, params![job])? {
         return Err(StoreError::JobIsActive(active));
     }
-    tx.execute("delete from executions where job_key = $1", params![job]).map(drop)
+    purging::forget_all_of(tx, job)
 }

@@ -9,7 +9,7 @@ use sqlfleet_core::lifecycle::Lifecycle;
 use sqlfleet_core::target::{Place, Unlisted};
 
 use crate::sql::{Row, params};
-use crate::{Result, ServerKey, StepKey, Store, StoreError};
+use crate::{Result, ServerKey, StepKey, Store, StoreError, purging};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct TargetExecution<'a> {
@@ -73,6 +73,7 @@ impl Store {
         mut visit: impl FnMut(TargetExecution<'_>),
     ) -> Result<()> {
         self.stream(|tx| {
+            purging::check_is_kept(tx, step)?;
             let sql = "select server_key, name, place, identity from step_servers where step_key = $1";
             let servers =
                 tx.all(sql, params![step], |row| Ok((row.get()?, (row.get()?, row.optional_json()?, row.get()?))))?;

@@ -1,6 +1,7 @@
 //! The little that differs between SQLite and PostgreSQL. SQL elsewhere is shared, with `$n` for parameters.
 
 mod bells;
+mod placeholders;
 pub mod postgres;
 pub mod postgres_connection;
 pub mod sqlite;
@@ -11,6 +12,7 @@ use sqlfleet_core::AgentId;
 
 use crate::transactions::Listener;
 use crate::{Result, StoreError, Topic};
+pub use placeholders::Flavor;
 pub use values::{Cell, FromCell, Json, Param, Row, ToParam};
 
 macro_rules! row {
@@ -58,6 +60,7 @@ pub trait Dialect: Send {
     /// Deletes the rows that equal one of `rows` in these columns, and counts them.
     fn delete(&mut self, table: &str, columns: &[&str], rows: &[Param<'_>]) -> Result<u64>;
 
+    fn flavor(&self) -> Flavor;
     /// Runs a migration.
     fn create(&mut self, sql: &str) -> Result<()>;
     fn tables_query(&self) -> &'static str;

@@ -10,7 +10,7 @@ use postgres::{Client, SimpleQueryMessage, Statement};
 use sqlfleet_core::AgentId;
 
 use super::postgres_connection::{CHANNEL, PostgresLocation};
-use super::{Access, Cell, Dialect, Param, Row};
+use super::{Access, Cell, Dialect, Flavor, Param, Row};
 use crate::transactions::Listener;
 use crate::{Result, StoreError, Topic};
 
@@ -189,12 +189,16 @@ impl Dialect for Postgres {
         self.run(&sql, &arrays(columns.len(), rows))
     }
 
+    fn flavor(&self) -> Flavor {
+        Flavor::Postgres
+    }
+
     fn create(&mut self, sql: &str) -> Result<()> {
         // IF NOT EXISTS would need the right to create schemas even where an admin has made this one.
         if last_value(&self.client()?.simple_query("select to_regnamespace('jobs_internal')")?).is_none() {
             self.batch("create schema jobs_internal")?;
         }
-        self.batch(&sql.replace("{clustered}", "").replace("{bytewise}", "collate \"C\""))
+        self.batch(&Flavor::Postgres.expand(sql))
     }
 
     fn tables_query(&self) -> &'static str {

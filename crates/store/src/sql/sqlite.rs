@@ -13,7 +13,7 @@ use rusqlite::{Connection, ToSql, params_from_iter};
 use sqlfleet_core::AgentId;
 
 use super::bells::{self, Bell};
-use super::{Access, Cell, Dialect, Param, Row};
+use super::{Access, Cell, Dialect, Flavor, Param, Row};
 use crate::transactions::Listener;
 use crate::{Result, StoreError, Topic};
 
@@ -158,8 +158,12 @@ impl Dialect for Sqlite {
         )
     }
 
+    fn flavor(&self) -> Flavor {
+        Flavor::Sqlite
+    }
+
     fn create(&mut self, sql: &str) -> Result<()> {
-        self.batch(&sql.replace("{clustered}", "without rowid").replace("{bytewise}", ""))
+        self.batch(&Flavor::Sqlite.expand(sql))
     }
 
     fn tables_query(&self) -> &'static str {

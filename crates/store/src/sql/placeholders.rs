@@ -1,0 +1,53 @@
+//! What the braces in the migrations and the views stand for on each engine.
+
+#[derive(Clone, Copy)]
+pub enum Flavor {
+    Sqlite,
+    Postgres,
+}
+
+impl Flavor {
+    /// Also drops the comments, which SQLite would keep and read again at every opening.
+    pub fn expand(self, sql: &str) -> String {
+        let code = Vec::from_iter(sql.lines().map(str::trim).filter(|line| !line.starts_with("--"))).join("\n");
+        let mut parts = code.split('{');
+        let start = parts.next().unwrap_or_default().to_owned();
+        parts.fold(start, |expanded, part| {
+            let (placeholder, rest) = part.split_once('}').expect("each placeholder is closed");
+            expanded + &self.meaning(&Vec::from_iter(placeholder.split(' '))) + rest
+        })
+    }
+
+    fn meaning(self, words: &[&str]) -> String {
+        use Flavor::*;
+        match (self, words) {
+            (Sqlite, ["clustered"]) => "without rowid".to_owned(),
+            (Postgres, ["bytewise"]) => "collate \"C\"".to_owned(),
+            (Postgres, ["public"]) => "jobs.".to_owned(),
+            (_, ["clustered" | "bytewise" | "public"]) => String::new(),
+            (Sqlite, ["uuid", text]) => (*text).to_owned(),
+            (Postgres, ["uuid", text]) => format!("cast({text} as uuid)"),
+            // In integers, since it is indexed and releases of SQLite round fractions differently.
+            (Sqlite, ["time", micros]) => {
+                format!("datetime({micros} / 1000000, 'unixepoch') || printf('.%06d', {micros} % 1000000)")
+            }
+            (Postgres, ["time", micros]) => format!("to_timestamp({micros} / 1e6::float8)"),
+            (Sqlite, ["json", text, path @ ..]) => {
+                format!("json_extract({text}, '${}')", String::from_iter(path.iter().map(|key| sqlite_path_step(key))))
+            }
+            // PostgreSQL refuses a whole document over one NUL, and a target's message can hold one.
+            (Postgres, ["json", text, path @ ..]) => {
+                format!(r"(replace({text}, E'\\u0000', E'\\ufffd')::json #>> '{{{}}}')", path.join(","))
+            }
+            _ => panic!("{words:?} is no placeholder"),
+        }
+    }
+}
+
+fn sqlite_path_step(key: &str) -> String {
+    match key.parse::<i32>() {
+        Ok(from_end @ ..0) => format!("[#{from_end}]"),
+        Ok(index) => format!("[{index}]"),
+        Err(_) => format!(".{key}"),
+    }
+}
