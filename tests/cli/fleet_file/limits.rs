@@ -23,5 +23,5 @@ fn many_jobs_share_a_large_group() {
     let jobs = (0..5000).map(|number| format!("  j{number}: {{ schedule: {{ every: 5m }}, steps: [{step}] }}\n"));
     let user = User::new();
     apply(&user, format!("{FLEET}  big:\n    include:\n{members}jobs:\n{}", String::from_iter(jobs)), &[]).ok();
-    assert_eq!(count(&user, "jobs where next_slot is not null"), 5000);
+    assert_eq!(count(&user, "saved_jobs where next_slot is not null"), 5000);
 }
