@@ -48,8 +48,8 @@ fn an_execution_has_a_row_for_itself_each_step_and_each_target() {
         let expected = [
             "j|1||Failed|||||||",
             "j|1|one|Succeeded|||||||",
-            "j|1|one|Succeeded|SqlDatabase|main|000|tenants|1|applied|",
-            "j|1|one|Succeeded|SqlDatabase|main|001|tenants|1|applied|",
+            "j|1|one|Succeeded|SqlDatabase|main|000|tenants|1|none|",
+            "j|1|one|Succeeded|SqlDatabase|main|001|tenants|1|none|",
             "j|1|two|Failed|||||||",
             "j|1|two|Succeeded|SqlDatabase|main|000|tenants|1|applied|",
             "j|1|two|Failed|SqlDatabase|main|001|tenants|1|none|UNIQUE",

@@ -39,6 +39,11 @@ impl Flavor {
             (Postgres, ["json", text, path @ ..]) => {
                 format!(r"(replace({text}, E'\\u0000', E'\\ufffd')::json #>> '{{{}}}')", path.join(","))
             }
+            // After `cross join`, it is read through its key. Left alone, both planners scan it whole for a day's steps.
+            (Sqlite, ["step_by_step", table, _]) => (*table).to_owned(),
+            (Postgres, ["step_by_step", table, steps]) => {
+                format!("lateral (select * from {table} where step_key = {steps}.step_key offset 0)")
+            }
             _ => panic!("{words:?} is no placeholder"),
         }
     }

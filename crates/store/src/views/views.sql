@@ -22,8 +22,7 @@ select execution_end_time, job_execution_id, job_name, job_id, job_version, step
     coalesce({json error message}, {json transcript 4 -1}) as last_message,
     case when database_name is null then 'SqlServer' else 'SqlDatabase' end as target_type,
     v.name as server_name, database_name, coalesce(place, unlisted) as place, effect
--- On SQLite `cross join` sets the order, which is otherwise a scan of all targets for a range of `create_time`.
-from step_heads h cross join target_executions t cross join step_servers v
+from step_heads h cross join {step_by_step target_executions h} t cross join step_servers v
 where t.step_key = h.step_key and v.step_key = t.step_key and v.server_key = t.server_key
 union all
 select execution_end_time, job_execution_id, job_name, job_id, job_version, step_name, step_id, create_time,
@@ -58,9 +57,11 @@ select job_execution_id, job_name, job_id, job_version, step_name, step_id, is_a
     database_name as target_database_name, {json place pool} as target_elastic_pool_name,
     coalesce({json place group}, {json place server group}) as target_group_name, effect
 from (
-    select 1 = 1 as is_active, * from history_rows where execution_end_time is null and end_time is null
+    select 1 = 1 as is_active, * from history_rows
+    where execution_end_time is null and lifecycle in ('Created', 'InProgress', 'WaitingForChildJobExecutions', 'WaitingForRetry')
     union all
-    select 1 = 0, * from history_rows where end_time is not null
+    select 1 = 0, * from history_rows
+    where lifecycle not in ('Created', 'InProgress', 'WaitingForChildJobExecutions', 'WaitingForRetry')
 ) as halves;
 
 create view {public}jobs as
