@@ -82,6 +82,16 @@ pub enum Command {
     /// Look at, cancel and retry executions
     #[command(subcommand)]
     Execution(ExecutionCommand),
+    /// Copy the job database to a new file, while agents run
+    Backup { file: PathBuf },
+    /// Fill a new or empty job database from a backup, and leave its schedules paused
+    Restore {
+        file: PathBuf,
+        /// For a move: the agents were stopped before the backup, and nothing has run since. Missed runs are then made
+        /// up, and retries trust the history
+        #[arg(long)]
+        nothing_ran_since: bool,
+    },
 }
 
 #[derive(Args)]

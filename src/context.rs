@@ -59,6 +59,8 @@ impl Context {
             .max_blocking_threads(MOST_THREADS)
             .enable_all()
             .build()?;
+        // With a handler, `ulimit -f` makes a write fail as on a full disk, instead of killing the process.
+        runtime.block_on(async { signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw())).map(drop) })?;
         Ok(Self {
             environment,
             job_database,

@@ -9,6 +9,7 @@ mod exit;
 mod fleet_cli;
 mod health;
 mod listing;
+mod notices;
 mod output_file;
 mod progress;
 mod prompt;

@@ -53,25 +53,42 @@ impl WholeFile {
     }
 
     pub fn write(self, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
-        let (path, existing) = match self {
-            Self::Stream(mut file) => return fill(&mut file),
-            Self::Regular(path, existing) => (path, existing),
-        };
-        let mut file = {
-            let mut unfinished = unfinished();
-            let (file, temporary) = temporary_beside(&path, metadata(&path)?)?.into_parts();
-            *unfinished = Some(temporary);
-            file
-        };
-        let filled = fill(&mut file).and_then(|()| file.sync_all());
-        let mut unfinished = unfinished();
-        let temporary = unfinished.take().expect("only the end of the process takes it away");
-        filled?;
-        match existing {
-            Existing::Replace => Ok(temporary.persist(&path)?),
-            Existing::Refuse(_) => Ok(temporary.persist_noclobber(&path)?),
+        match self {
+            Self::Stream(mut file) => fill(&mut file),
+            Self::Regular(path, existing) => {
+                fill_and_rename(temporary_beside(&path, metadata(&path)?)?, &path, existing, |file, _| fill(file))
+            }
         }
     }
+
+    /// Only its owner may read it. `fill` gets the path of an empty file.
+    pub fn write_private<T>(self, fill: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
+        let Self::Regular(path, existing) = self else { bail!("it is no regular file") };
+        let temporary = temporary_with_mode(&path, 0o600)?;
+        let value = fill_and_rename(temporary, &path, existing, |_, temporary| fill(temporary))?;
+        // Or a power loss could take its name away again.
+        File::open(folder_of(&path))?.sync_all()?;
+        Ok(value)
+    }
+}
+
+fn fill_and_rename<T, E: From<io::Error>>(
+    temporary: NamedTempFile,
+    path: &Path,
+    existing: Existing,
+    fill: impl FnOnce(&mut File, &Path) -> Result<T, E>,
+) -> Result<T, E> {
+    let (mut file, temporary) = temporary.into_parts();
+    let temporary_path = unfinished().insert(temporary).to_path_buf();
+    let filled = fill(&mut file, &temporary_path).and_then(|value| Ok(file.sync_all().map(|()| value)?));
+    let mut unfinished = unfinished();
+    let temporary = unfinished.take().expect("only the end of the process takes it away");
+    let value = filled?;
+    let renamed = match existing {
+        Existing::Replace => temporary.persist(path),
+        Existing::Refuse(_) => temporary.persist_noclobber(path),
+    };
+    renamed.map(|()| value).map_err(|failed| failed.error.into())
 }
 
 /// Ends the process at once, but without leaving half a file behind.
@@ -87,8 +104,7 @@ fn unfinished() -> MutexGuard<'static, Option<TempPath>> {
 
 fn temporary_beside(path: &Path, replaced: Option<Metadata>) -> io::Result<NamedTempFile> {
     // The umask applies to this mode. In place of a private file, it must never be open to others.
-    let mode = Permissions::from_mode(if replaced.is_some() { 0o600 } else { 0o666 });
-    let temporary = tempfile::Builder::new().prefix(".sqlfleet-").permissions(mode).tempfile_in(folder_of(path))?;
+    let temporary = temporary_with_mode(path, if replaced.is_some() { 0o600 } else { 0o666 })?;
     if let Some(replaced) = replaced {
         // Only root may give a file away, and others may choose only among their own groups.
         let file = temporary.as_file();
@@ -97,6 +113,10 @@ fn temporary_beside(path: &Path, replaced: Option<Metadata>) -> io::Result<Named
         file.set_permissions(replaced.permissions())?;
     }
     Ok(temporary)
+}
+
+fn temporary_with_mode(path: &Path, mode: u32) -> io::Result<NamedTempFile> {
+    tempfile::Builder::new().prefix(".sqlfleet-").permissions(Permissions::from_mode(mode)).tempfile_in(folder_of(path))
 }
 
 fn metadata(path: &Path) -> io::Result<Option<Metadata>> {

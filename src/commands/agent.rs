@@ -14,6 +14,9 @@ use crate::listing::{self, Listing};
 use crate::report::{count, say, some_of};
 
 pub fn run(context: &Context, args: AgentArgs) -> Outcome {
+    if args.command.is_none() {
+        start_log(args.log_format);
+    }
     let service = context.service()?;
     match &args.command {
         None => serve(context, &service, &args)?,
@@ -69,7 +72,6 @@ fn list(context: &Context, service: &Service) -> Result<(), Error> {
 }
 
 fn serve(context: &Context, service: &Service, args: &AgentArgs) -> Result<(), Error> {
-    start_log(args.log_format);
     service.check_key()?;
     service.load_registry()?;
     for error in service.fleet().unusable_credentials() {

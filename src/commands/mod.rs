@@ -1,5 +1,6 @@
 mod agent;
 mod apply;
+mod backup;
 mod demo;
 mod doctor;
 mod execution;
@@ -16,6 +17,9 @@ use crate::exit::Outcome;
 
 pub fn run(Cli { command, global }: Cli) -> Outcome {
     let context = Context::new(global)?;
+    if !matches!(&command, Command::Agent(args) if args.command.is_none()) {
+        crate::notices::show();
+    }
     let outcome = match command {
         Command::Demo { folder } => demo::demo(&context, &folder),
         Command::Query(args) => run::query(&context, &args),
@@ -23,6 +27,8 @@ pub fn run(Cli { command, global }: Cli) -> Outcome {
         Command::Targets(args) => targets::targets(&context, &args),
         Command::Doctor { targets } => doctor::doctor(&context, &targets),
         Command::Apply(args) => apply::apply(&context, &args),
+        Command::Backup { file } => backup::backup(&context, &file),
+        Command::Restore { file, nothing_ran_since } => backup::restore(&context, &file, nothing_ran_since),
         Command::Export => apply::export(&context),
         Command::Schema => apply::schema(),
         Command::Agent(args) => agent::run(&context, args),

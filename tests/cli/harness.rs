@@ -98,6 +98,12 @@ impl Running {
         output_of(Command::new("sh").args(["-c", &format!("kill -s {name} {}", self.0.as_ref().unwrap().id())]));
     }
 
+    /// It can write to no file beyond this many bytes, or `unlimited`.
+    pub fn limit_file_size(&self, bytes: &str) {
+        let id = self.0.as_ref().unwrap().id();
+        output_of(Command::new("prlimit").args([format!("--pid={id}"), format!("--fsize={bytes}:")]));
+    }
+
     pub fn finish(mut self) -> Ran {
         self.0.take().unwrap().wait_with_output().unwrap().into()
     }

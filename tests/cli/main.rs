@@ -11,4 +11,5 @@ mod mssql;
 mod mysql;
 mod pairs;
 mod postgres;
+mod recovery;
 mod sqlite;

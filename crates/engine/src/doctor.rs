@@ -54,12 +54,19 @@ impl Findings {
 /// Blocks.
 pub fn check_job_database(job_database: &JobDatabase, lease: Duration) -> Vec<Finding> {
     let mut findings = Findings { subject: job_database.to_string(), list: Vec::new() };
-    match Service::open(job_database, lease).and_then(|service| Ok(service.durability_gap()?)) {
+    let check = |service: Service| {
+        service.store.check_integrity()?;
+        Ok((service.durability_gap()?, service.check_key()))
+    };
+    match Service::open(job_database, lease).and_then(check) {
         Err(error) => {
             findings.add("job database", Status::Failed, error.to_string(), Some("check --job-db and SQLFLEET_JOB_DB"))
         }
-        Ok(gap) => {
+        Ok((gap, key)) => {
             findings.add("job database", Status::Ok, format!("opens, in format {FORMAT_VERSION}"), None);
+            if let Err(error) = key {
+                findings.add("key", Status::Failed, error.to_string(), None);
+            }
             if let Some(gap) = gap {
                 let mend = "keep fsync on, and set synchronous_standby_names if the server can fail over";
                 findings.add("durability", Status::Warning, gap, Some(mend));

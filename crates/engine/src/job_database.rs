@@ -9,7 +9,7 @@ use sqlfleet_core::failure::Failure;
 use sqlfleet_core::target::{Address, Endpoint, Environment, Selector, SelectorError, SslMode};
 use sqlfleet_drivers::sqlite::FileId;
 use sqlfleet_drivers::{postgres, tls};
-use sqlfleet_store::{Location, PostgresHost, PostgresLocation, Store, StoreError};
+use sqlfleet_store::{BackupError, Location, PostgresHost, PostgresLocation, Store, StoreError};
 
 use crate::fleet::DatabaseId;
 
@@ -34,6 +34,8 @@ pub enum OpenError {
     Tls(#[from] Failure),
     #[error(transparent)]
     Store(#[from] StoreError),
+    #[error(transparent)]
+    Backup(#[from] BackupError),
 }
 
 impl JobDatabase {

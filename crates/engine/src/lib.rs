@@ -3,6 +3,7 @@
 //! [`Service`] is what every interface calls.
 
 mod attempt;
+pub mod backup;
 mod collect;
 mod dispatch;
 pub mod doctor;
@@ -35,6 +36,7 @@ pub use retry::{RetryError, RetryScope};
 pub use run::{Counts, Run};
 pub use service::Service;
 pub use signals::Shutdown;
+pub use sqlfleet_store::NOTICES;
 pub use sqlfleet_store::{Execution, Filter, Resident, StepExecution, StoreError, Tally, TargetExecution};
 pub use summary::Summary;
 pub use tokio_util::sync::CancellationToken;

@@ -15,6 +15,11 @@ pub fn clock_offset() -> i64 {
     text.and_then(|text| text.trim().parse().ok()).unwrap_or(0)
 }
 
+/// How many milliseconds to wait for a lock on a SQLite job database: `SQLFLEET_TEST_LOCK_POLLS`.
+pub fn lock_polls() -> Option<i32> {
+    setting("SQLFLEET_TEST_LOCK_POLLS")?.parse().ok()
+}
+
 /// With `SQLFLEET_TEST_FAULT=point:KILL` or `point:STOP`, the process sends itself that signal when it first gets here.
 pub fn reach(point: &str) {
     static FIRED: AtomicBool = AtomicBool::new(false);

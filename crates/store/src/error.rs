@@ -2,6 +2,8 @@ use std::error::Error as _;
 
 use crate::FORMAT_VERSION;
 
+const DISK_IS_FULL: &str = "its disk is full";
+
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
     #[error(
@@ -11,6 +13,24 @@ pub enum StoreError {
     NewerFormat(i64),
     #[error("that database holds other tables, and is no sqlfleet job database; name a new or empty one with --job-db")]
     Foreign,
+    #[error(
+        "that file is no SQLite database, or its start is damaged; check --job-db, or move it aside and `sqlfleet restore` a backup"
+    )]
+    NotADatabase,
+    #[error("that file is a backup, and no job database; make one from it with `sqlfleet restore`")]
+    IsBackup,
+    #[error("the job database's file was deleted, moved or replaced while this process used it")]
+    Replaced,
+    #[error(
+        "the job database's file is gone or empty, but its -wal file is still there; put the file back, or else stop \
+         its agents and move the -wal and -shm files aside too"
+    )]
+    OnlyLogIsLeft,
+    #[error(
+        "this execution came from a backup, and may have gone on or been retried after that was taken, so a retry \
+         could run a script twice; check the targets, then add --repeat-uncertain or start a new execution"
+    )]
+    FromBackup,
     #[error("there is no job named {0:?}; `sqlfleet job list` shows them")]
     NoSuchJob(String),
     #[error("the job has versions 1 to {newest}, and no version {version}")]
@@ -31,7 +51,9 @@ pub enum StoreError {
     LeaseLost,
     #[error("the job database holds a value that sqlfleet did not write: {0}")]
     Damaged(String),
-    #[error("the job database is damaged ({0}); move it aside, and restore a backup with `sqlfleet restore`")]
+    #[error(
+        "the job database is damaged ({0}); move it aside with any -wal and -shm files, and restore a backup with `sqlfleet restore`"
+    )]
     Corrupt(String),
     /// It may pass, so the operation is worth another try.
     #[error("the job database is unavailable: {0}")]
@@ -45,9 +67,10 @@ impl From<rusqlite::Error> for StoreError {
         use rusqlite::ErrorCode::*;
         match error.sqlite_error_code() {
             Some(DatabaseBusy) => Self::Unavailable("another program keeps it locked".to_owned()),
-            Some(DiskFull) => Self::Unavailable("its disk is full".to_owned()),
+            Some(DiskFull) => Self::Unavailable(DISK_IS_FULL.to_owned()),
             Some(SystemIoFailure) => Self::Unavailable(format!("{error}; is its disk full?")),
             Some(DatabaseCorrupt) => Self::Corrupt(error.to_string()),
+            Some(NotADatabase) => Self::NotADatabase,
             _ => Self::Failed(error.to_string()),
         }
     }
@@ -55,7 +78,11 @@ impl From<rusqlite::Error> for StoreError {
 
 impl From<std::io::Error> for StoreError {
     fn from(error: std::io::Error) -> Self {
-        Self::Failed(error.to_string())
+        use std::io::ErrorKind::*;
+        match error.kind() {
+            StorageFull | QuotaExceeded => Self::Unavailable(DISK_IS_FULL.to_owned()),
+            _ => Self::Failed(error.to_string()),
+        }
     }
 }
 

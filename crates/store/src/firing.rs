@@ -58,8 +58,20 @@ pub(crate) fn fire(tx: &mut Transaction<'_>) -> Result<()> {
         if schedule.fires(saved, slot, tx.now) {
             starting::start_job(tx, &Start { id: Uuid::new_v4(), job, version, slot: Some(slot), by: "schedule" })?;
         }
-        let sql = "update jobs set next_slot = $2, fired_until = $3 where job_key = $1";
-        tx.execute(sql, params![job, schedule.slot_after(saved, tx.now), tx.now])?;
+        move_on(tx, job, &schedule, saved)?;
     }
     Ok(())
+}
+
+/// Returns the names of the jobs that had any. A disabled job counts too.
+pub(crate) fn skip_due_slots(tx: &mut Transaction<'_>) -> Result<Vec<String>> {
+    let sql = "select job_key, name, schedule, schedule_time from jobs where next_slot <= $1 order by folded_name";
+    let due: Vec<(JobKey, String, Schedule, Timestamp)> =
+        tx.all(sql, params![tx.now], |row| Ok((row.get()?, row.get()?, row.json()?, row.get()?)))?;
+    due.into_iter().map(|(job, name, schedule, saved)| move_on(tx, job, &schedule, saved).map(|()| name)).collect()
+}
+
+fn move_on(tx: &mut Transaction<'_>, job: JobKey, schedule: &Schedule, saved: Timestamp) -> Result<()> {
+    let sql = "update jobs set next_slot = $2, fired_until = $3 where job_key = $1";
+    tx.execute(sql, params![job, schedule.slot_after(saved, tx.now), tx.now]).map(drop)
 }

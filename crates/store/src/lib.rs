@@ -5,6 +5,7 @@
 
 mod agents;
 mod applying;
+mod backup;
 mod closing;
 mod error;
 mod exchange;
@@ -34,6 +35,7 @@ use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
 pub use agents::{NewAgent, Resident};
+pub use backup::{BackedUp, BackupError, Restored, Since, back_up};
 pub use error::StoreError;
 pub use exchange::{Ask, Exchange, Grant, LaneAsk, LaneGrant};
 pub use history::{Execution, StepExecution, Tally};
@@ -50,6 +52,9 @@ pub use steps::{JobIdentity, QueuedServer, SavedStep, StepContext};
 pub use targets::{Filter, TargetExecution};
 use transactions::Listener;
 pub use transactions::Topic;
+
+/// The target of the log entries that a person who waits for a command should see.
+pub const NOTICES: &str = "notices";
 
 pub type Result<T, E = StoreError> = std::result::Result<T, E>;
 
@@ -88,19 +93,28 @@ pub struct Store {
 impl Store {
     /// Makes the job database on first use, and brings an older one up to date.
     pub fn open(location: &Location, lease: Duration) -> Result<Self> {
+        let store = Self::connect(location, lease)?;
+        store.migrate()?;
+        Ok(store)
+    }
+
+    fn connect(location: &Location, lease: Duration) -> Result<Self> {
         let dialect: Box<dyn Dialect> = match location {
             Location::Sqlite(path) => Box::new(sql::sqlite::Sqlite::open(path)?),
             Location::Postgres(location) => Box::new(sql::postgres::Postgres::open(location, lease)?),
         };
-        let store = Self {
+        Ok(Self {
             leases_expire: dialect.leases_expire(),
             dialect: Mutex::new(dialect),
             lease,
             patience: Mutex::default(),
             listener: OnceLock::new(),
-        };
-        store.migrate()?;
-        Ok(store)
+        })
+    }
+
+    /// Reads the whole job database, where its engine can check it.
+    pub fn check_integrity(&self) -> Result<()> {
+        self.read(|tx| tx.dialect.check_integrity())
     }
 
     /// Why an acknowledged write could be lost, if it could.

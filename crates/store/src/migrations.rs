@@ -6,32 +6,39 @@ use crate::{Result, Store, StoreError, settings};
 const MIGRATIONS: [&str; 1] = [include_str!("../migrations/0001_executions.sql")];
 
 pub const FORMAT_VERSION: i64 = MIGRATIONS.len() as i64;
+pub(crate) const FORMAT_TABLE: &str = "sqlfleet_format";
+/// The table that a backup has in place of that one.
+pub(crate) const BACKUP_LABEL: &str = "sqlfleet_backup";
 
 impl Store {
     pub(crate) fn migrate(&self) -> Result<()> {
         if self.read(version)? == FORMAT_VERSION {
             return Ok(());
         }
-        self.write(|tx| {
-            // Another process may have got here first.
-            let from = version(tx)?;
-            if from == 0 {
-                tx.dialect.create(
-                    "create table sqlfleet_format (version bigint not null); insert into sqlfleet_format values (0)",
-                )?;
-            }
-            MIGRATIONS.iter().skip(from as usize).try_for_each(|migration| tx.dialect.create(migration))?;
-            if from == 0 {
-                settings::set(tx, settings::ID, &uuid::Uuid::new_v4())?;
-            }
-            tx.execute("update sqlfleet_format set version = $1", params![FORMAT_VERSION]).map(drop)
-        })
+        self.write(|tx| upgrade(tx, FORMAT_VERSION))
     }
 }
 
-fn version(tx: &mut Transaction<'_>) -> Result<i64> {
+pub(crate) fn upgrade(tx: &mut Transaction<'_>, to: i64) -> Result<()> {
+    // Another process may have got here first.
+    let from = version(tx)?;
+    if from == 0 {
+        tx.dialect
+            .create("create table sqlfleet_format (version bigint not null); insert into sqlfleet_format values (0)")?;
+    }
+    MIGRATIONS.iter().take(to as usize).skip(from as usize).try_for_each(|migration| tx.dialect.create(migration))?;
+    if from == 0 {
+        settings::set(tx, settings::ID, &uuid::Uuid::new_v4())?;
+    }
+    tx.execute("update sqlfleet_format set version = $1", params![to]).map(drop)
+}
+
+pub(crate) fn version(tx: &mut Transaction<'_>) -> Result<i64> {
     let tables = tx.all(tx.dialect.tables_query(), params![], |row| row.get::<String>())?;
-    if !tables.iter().any(|table| table == "sqlfleet_format") {
+    if tables.iter().any(|table| table == BACKUP_LABEL) {
+        return Err(StoreError::IsBackup);
+    }
+    if !tables.iter().any(|table| table == FORMAT_TABLE) {
         return if tables.is_empty() { Ok(0) } else { Err(StoreError::Foreign) };
     }
     match tx.one("select version from sqlfleet_format", params![])? {

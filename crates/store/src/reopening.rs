@@ -3,6 +3,7 @@
 use sqlfleet_core::effect::Effect;
 use sqlfleet_core::lifecycle::Lifecycle;
 
+use crate::backup::rewind;
 use crate::sql::{Transaction, params};
 use crate::{Execution, JobKey, NewAgent, Result, StepKey, Store, StoreError, closing, look, overlap};
 
@@ -17,6 +18,9 @@ impl Store {
                 tx.first(sql, params![seen.key, Lifecycle::InProgress, seen.end_time])?.ok_or(StoreError::Busy)?;
             if let Some((_, other)) = job.map_or(Ok(Vec::new()), |job| overlap::others(tx, job, seen.key))?.pop() {
                 return Err(StoreError::JobIsActive(other));
+            }
+            if !repeat_uncertain {
+                rewind::check_retry(tx, seen)?;
             }
             owner.map_or(Ok(()), |owner| self.take_lease(tx, owner, None))?;
             let sql = "update step_executions set lifecycle = $2, tally = null, end_time = null where step_key = $1";

@@ -7,6 +7,7 @@ use sqlfleet_core::definitions::{Definitions, Job, JobStep, StoredScript, Timing
 use sqlfleet_core::schedule::Schedule;
 use uuid::Uuid;
 
+use crate::backup::rewind;
 use crate::sql::{Row, Transaction, params};
 use crate::{JobKey, Result, Store, registry};
 
@@ -48,6 +49,15 @@ pub struct Saved {
     pub(crate) revision: i64,
     /// For each of a job's current steps.
     pub(crate) script_keys: HashMap<JobKey, Vec<i64>>,
+    restore_time: Option<Timestamp>,
+}
+
+impl Saved {
+    /// What a change to this job, or a new one, starts from. After a restore, an earlier slot may have fired unrecorded.
+    pub fn timing(&self, record: Option<&JobRecord>) -> Timing {
+        let timing = record.map(|record| record.timing).unwrap_or_default();
+        Timing { fired_until: timing.fired_until.max(self.restore_time), ..timing }
+    }
 }
 
 impl Store {
@@ -70,7 +80,7 @@ impl Store {
                 (name, Job { description, enabled, schedule, steps: steps.remove(&key).unwrap_or_default() })
             });
             let definitions = Definitions { registry: registry::registry(tx)?, jobs: jobs.collect() };
-            Ok(Saved { definitions, records, now: tx.now, revision, script_keys })
+            Ok(Saved { definitions, records, now: tx.now, revision, script_keys, restore_time: rewind::time(tx)? })
         })
     }
 

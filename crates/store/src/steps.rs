@@ -12,7 +12,7 @@ use crate::sql::{Transaction, params};
 use crate::{ExecutionKey, Result, ServerKey, StepKey, Store, StoreError, settings};
 
 /// A receipt outlives its execution's history by this, for an agent that was frozen and for a backup that is restored.
-const RECEIPTS_LINGER: SignedDuration = SignedDuration::from_hours(7 * 24);
+pub(crate) const RECEIPTS_LINGER: SignedDuration = SignedDuration::from_hours(7 * 24);
 
 #[derive(Clone, Debug)]
 pub struct StepContext {

@@ -81,7 +81,7 @@ impl Store {
                 return Err(error);
             }
             first_failure.get_or_insert_with(|| {
-                tracing::warn!(%error, "waiting for the job database");
+                tracing::warn!(target: crate::NOTICES, %error, "waiting for the job database");
                 Instant::now()
             });
             std::thread::sleep(wait);

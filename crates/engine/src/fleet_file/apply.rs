@@ -114,7 +114,8 @@ fn differences(saved: &Saved, wanted: &Definitions, warnings: &mut Vec<String>) 
         changes(&before.target_groups, &after.target_groups).map(|it| describe(Kind::TargetGroup, &it, export::group)),
     );
     for change in changes(&saved.definitions.jobs, &wanted.jobs) {
-        let (version, timing) = saved.records.get(change.name).map(|job| (job.version, job.timing)).unwrap_or_default();
+        let record = saved.records.get(change.name);
+        let (version, timing) = (record.map_or(0, |job| job.version), saved.timing(record));
         let schedule = change.after.and_then(|job| job.schedule.as_ref());
         if schedule.is_some() && change.retime(timing, saved.now).runs(schedule, saved.now).next().is_none() {
             warnings.push(format!("the schedule of job {} has no run left", change.name));

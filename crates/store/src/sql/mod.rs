@@ -4,6 +4,7 @@ mod bells;
 pub mod postgres;
 pub mod postgres_connection;
 pub mod sqlite;
+mod sqlite_file;
 mod values;
 
 use jiff::Timestamp;
@@ -46,12 +47,8 @@ pub trait Dialect: Send {
 
     fn batch(&mut self, sql: &str) -> Result<()>;
     fn execute(&mut self, sql: &'static str, params: &[Param<'_>]) -> Result<u64>;
-    fn for_each(
-        &mut self,
-        sql: &'static str,
-        params: &[Param<'_>],
-        visit: &mut dyn FnMut(Row<'_>) -> Result<()>,
-    ) -> Result<()>;
+    fn for_each(&mut self, sql: &str, params: &[Param<'_>], visit: &mut dyn FnMut(Row<'_>) -> Result<()>)
+    -> Result<()>;
 
     /// `rows` holds row after row, a value for each column.
     fn insert(&mut self, table: &str, columns: &[&str], rows: &[Param<'_>]) -> Result<()>;
@@ -61,6 +58,11 @@ pub trait Dialect: Send {
     /// Runs a migration.
     fn create(&mut self, sql: &str) -> Result<()>;
     fn tables_query(&self) -> &'static str;
+    /// Also the user's own, anywhere in the database.
+    fn all_tables_query(&self) -> &'static str;
+    fn check_integrity(&mut self) -> Result<()> {
+        Ok(())
+    }
     fn durability_gap(&mut self) -> Result<Option<&'static str>>;
 
     /// Whether an agent is dead once its lease has run out. Otherwise the dialect has a surer sign.

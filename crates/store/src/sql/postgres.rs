@@ -159,7 +159,7 @@ impl Dialect for Postgres {
 
     fn for_each(
         &mut self,
-        sql: &'static str,
+        sql: &str,
         params: &[Param<'_>],
         visit: &mut dyn FnMut(Row<'_>) -> Result<()>,
     ) -> Result<()> {
@@ -199,6 +199,11 @@ impl Dialect for Postgres {
 
     fn tables_query(&self) -> &'static str {
         "select tablename::text from pg_tables where schemaname = 'jobs_internal'"
+    }
+
+    fn all_tables_query(&self) -> &'static str {
+        "select case when schemaname = 'jobs_internal' then tablename::text else schemaname || '.' || tablename end
+         from pg_tables where schemaname !~ '^pg_' and schemaname <> 'information_schema'"
     }
 
     fn durability_gap(&mut self) -> Result<Option<&'static str>> {

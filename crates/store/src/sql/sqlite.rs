@@ -1,11 +1,8 @@
 //! A job database in one file, shared by the processes of one machine.
 
 use std::collections::HashMap;
-use std::fs::{self, DirBuilder, File, TryLockError};
-use std::io::ErrorKind;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use jiff::Timestamp;
 use rusqlite::types::{Assign, ValueRef};
@@ -13,16 +10,14 @@ use rusqlite::{Connection, ToSql, params_from_iter};
 use sqlfleet_core::AgentId;
 
 use super::bells::{self, Bell};
+use super::sqlite_file::{LOCK_POLL, LOCK_POLLS, SqliteFile, wait_for_lock, with_suffix};
 use super::{Access, Cell, Dialect, Param, Row};
 use crate::transactions::Listener;
 use crate::{Result, StoreError, Topic};
 
-const LOCK_POLL: Duration = Duration::from_millis(1);
-/// About a minute in all.
-const LOCK_POLLS: i32 = 60_000;
-
 pub struct Sqlite {
     connection: Connection,
+    file: Option<SqliteFile>,
     /// Holds a locked file for each living agent. The kernel drops the lock the moment its process dies.
     agents_folder: PathBuf,
     locks: HashMap<AgentId, File>,
@@ -32,27 +27,21 @@ pub struct Sqlite {
 
 impl Sqlite {
     pub fn open(path: &Path) -> Result<Self> {
-        // History holds scripts and messages, so only its owner may read it.
-        DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(path))?;
-        match File::options().write(true).create_new(true).mode(0o600).open(path) {
-            Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error.into()),
-            _ => {}
-        }
-        let path = fs::canonicalize(path)?;
-        let mut connection = Connection::open(&path)?;
-        // The built-in handler backs off to 100 ms, and so starves behind a process that writes without pause.
-        connection.busy_handler(Some(|polls| {
-            std::thread::sleep(LOCK_POLL);
-            polls < LOCK_POLLS
-        }))?;
+        let file = SqliteFile::find_or_create(path)?;
+        let mut connection = Connection::open(&file.path)?;
+        connection.busy_handler(Some(wait_for_lock))?;
         connection.set_prepared_statement_cache_capacity(128);
         connection.pragma_update(None, "synchronous", "full")?;
-        let mut agents_folder = path.into_os_string();
-        agents_folder.push("-agents");
-        let (agents_folder, locks) = (agents_folder.into(), HashMap::new());
-        let sqlite = Self { connection, agents_folder, locks, bell: None, waits_for_disk: true };
+        let agents_folder = with_suffix(&file.path, "-agents");
+        let sqlite = Self { file: Some(file), agents_folder, ..Self::unshared(connection) };
         sqlite.use_write_ahead_log_if_new()?;
         Ok(sqlite)
+    }
+
+    /// For a database that no agent uses, such as a backup.
+    pub fn unshared(connection: Connection) -> Self {
+        let (agents_folder, locks) = (PathBuf::new(), HashMap::new());
+        Self { connection, file: None, agents_folder, locks, bell: None, waits_for_disk: true }
     }
 
     /// A file with tables is ours and has the log already, or is someone else's and must not be changed.
@@ -95,6 +84,7 @@ impl Dialect for Sqlite {
             self.waits_for_disk ^= true;
         }
         self.batch(if access == Access::Read { "begin" } else { "begin immediate" })?;
+        self.file.as_ref().map_or(Ok(()), SqliteFile::check_is_in_place)?;
         Ok(Timestamp::now())
     }
 
@@ -126,7 +116,7 @@ impl Dialect for Sqlite {
 
     fn for_each(
         &mut self,
-        sql: &'static str,
+        sql: &str,
         params: &[Param<'_>],
         visit: &mut dyn FnMut(Row<'_>) -> Result<()>,
     ) -> Result<()> {
@@ -164,6 +154,17 @@ impl Dialect for Sqlite {
 
     fn tables_query(&self) -> &'static str {
         "select name from sqlite_master where type = 'table'"
+    }
+
+    fn all_tables_query(&self) -> &'static str {
+        "select name from sqlite_master where type = 'table' and name not glob 'sqlite_*'"
+    }
+
+    fn check_integrity(&mut self) -> Result<()> {
+        match self.connection.query_row("pragma integrity_check(1)", [], |row| row.get::<_, String>(0))? {
+            verdict if verdict == "ok" => Ok(()),
+            flaw => Err(StoreError::Corrupt(flaw.lines().last().unwrap_or_default().to_owned())),
+        }
     }
 
     fn durability_gap(&mut self) -> Result<Option<&'static str>> {

@@ -1,0 +1,83 @@
+//! Fills a new or empty job database from a backup, in one transaction.
+
+use std::path::Path;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::file::BackupFile;
+use super::tables::Table;
+use super::{BackupError, Result, rewind};
+use crate::sql::{Transaction, params};
+use crate::{Execution, FORMAT_VERSION, Location, Store, StoreError, agents, firing, migrations};
+
+/// What the processes of a job database keep about themselves.
+const PROCESS_TABLES: [&str; 3] = ["agents", "permits", "last_writes"];
+
+/// What the job database that was backed up did afterwards.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Since {
+    MayHaveRun,
+    NothingRan,
+}
+
+pub struct Restored {
+    pub backup_time: Timestamp,
+    pub rows: usize,
+    /// Those that were active, and have been ended.
+    pub ended: Vec<Execution>,
+    /// The jobs that were due since the backup, and won't make up for it.
+    pub skipped_jobs: Vec<String>,
+}
+
+impl Store {
+    /// Makes the job database if there is none.
+    pub fn restore(location: &Location, lease: Duration, path: &Path, since: Since) -> Result<Restored> {
+        // A reading of its own, so that a bad file leaves no job database behind, and is not blamed on one.
+        let file = BackupFile::open(path)?;
+        let tables = Table::all(file.format)?;
+        file.read(&tables, |_, _| Ok(()))?;
+        let mut refusal = None;
+        let restored = Self::connect(location, lease)?.write(|tx| match fill(tx, path, &tables, since) {
+            Ok(restored) => Ok(restored),
+            Err(BackupError::Store(error)) => Err(error),
+            // Only an error rolls the transaction back.
+            Err(error) => Err(StoreError::Failed(refusal.insert(error).to_string())),
+        });
+        restored.map_err(|error| refusal.unwrap_or(error.into()))
+    }
+}
+
+fn fill(tx: &mut Transaction<'_>, path: &Path, tables: &[Table], since: Since) -> Result<Restored> {
+    let file = BackupFile::open(path)?;
+    match migrations::version(tx)? {
+        0 => migrations::upgrade(tx, file.format)?,
+        format if format == file.format => check_is_unused(tx, tables)?,
+        _ => return Err(BackupError::OtherFormat),
+    }
+    tables.iter().try_for_each(|table| empty(tx, &table.name))?;
+    let backup_time = file.time;
+    let rows = file.read(tables, |table, values| table.insert(tx.dialect, values))?;
+    migrations::upgrade(tx, FORMAT_VERSION)?;
+    PROCESS_TABLES.into_iter().try_for_each(|table| empty(tx, table))?;
+    firing::pause(tx, true)?;
+    let ended = rewind::end_active_executions(tx)?;
+    let skipped_jobs = if since == Since::MayHaveRun { rewind::distrust_the_past(tx)? } else { Vec::new() };
+    Ok(Restored { backup_time, rows, ended, skipped_jobs })
+}
+
+fn check_is_unused(tx: &mut Transaction<'_>, tables: &[Table]) -> Result<()> {
+    if tx.one::<usize>("select count(*) from agents", params![])? > agents::dead(tx)?.len() {
+        return Err(BackupError::InUse);
+    }
+    for table in tables.iter().filter(|table| table.name != "settings" && !PROCESS_TABLES.contains(&&*table.name)) {
+        if table.has_grown(tx.dialect)? {
+            return Err(BackupError::NotEmpty);
+        }
+    }
+    Ok(())
+}
+
+fn empty(tx: &mut Transaction<'_>, table: &str) -> crate::Result<()> {
+    tx.dialect.batch(&format!("delete from {table}"))
+}

@@ -1,0 +1,65 @@
+//! The file of a SQLite job database, which people can delete or replace, and other programs can lock.
+
+use std::fs::{self, DirBuilder, File, Metadata};
+use std::io::ErrorKind;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use crate::{NOTICES, Result, StoreError};
+
+pub const LOCK_POLL: Duration = Duration::from_millis(1);
+/// About a minute in all.
+pub const LOCK_POLLS: i32 = 60_000;
+const SILENT_POLLS: i32 = 1_500;
+
+pub struct SqliteFile {
+    pub path: PathBuf,
+    id: (u64, u64),
+}
+
+impl SqliteFile {
+    pub fn find_or_create(path: &Path) -> Result<Self> {
+        // SQLite would delete the log, with the newest writes in it, or share its index with an agent of the old file.
+        let has_bytes = |path: &Path| fs::metadata(path).is_ok_and(|file| file.len() > 0);
+        if has_bytes(&with_suffix(path, "-wal")) && !has_bytes(path) {
+            return Err(StoreError::OnlyLogIsLeft);
+        }
+        // History holds scripts and messages, so only its owner may read it.
+        DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(path))?;
+        match File::options().write(true).create_new(true).mode(0o600).open(path) {
+            Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error.into()),
+            _ => {}
+        }
+        let path = fs::canonicalize(path)?;
+        Ok(Self { id: id(&fs::metadata(&path)?), path })
+    }
+
+    /// SQLite itself goes on with a file that has lost its name, where nobody else sees what it records.
+    pub fn check_is_in_place(&self) -> Result<()> {
+        match fs::metadata(&self.path) {
+            Ok(found) if id(&found) == self.id => Ok(()),
+            Err(error) if error.kind() != ErrorKind::NotFound => Err(StoreError::Unavailable(error.to_string())),
+            _ => Err(StoreError::Replaced),
+        }
+    }
+}
+
+pub fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
+    let mut path = path.as_os_str().to_owned();
+    path.push(suffix);
+    path.into()
+}
+
+/// SQLite's own handler backs off to 100 ms, and so starves behind a process that writes without pause.
+pub fn wait_for_lock(polls: i32) -> bool {
+    if polls == SILENT_POLLS {
+        tracing::warn!(target: NOTICES, "waiting for the job database, which another program has locked");
+    }
+    std::thread::sleep(LOCK_POLL);
+    polls < sqlfleet_hooks::lock_polls().unwrap_or(LOCK_POLLS)
+}
+
+fn id(file: &Metadata) -> (u64, u64) {
+    (file.dev(), file.ino())
+}
