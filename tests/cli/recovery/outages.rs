@@ -1,10 +1,11 @@
 //! A job database on a full disk, or locked by another program.
 
 use serde_json::json;
-use sqlfleet_testkit::wait_until;
+use sqlfleet_testkit::{Postgres, wait_until};
 
-use super::{MARK, PAGE, gated, open_gates, set_up, with_marking_job};
+use super::{GATE, MARK, PAGE, gated, open_gates, set_up, with_marking_job};
 use crate::agents::{job, outcomes};
+use crate::harness::Tenants;
 
 #[test]
 fn on_a_full_disk_a_command_runs_nothing_and_loses_nothing() {
@@ -46,6 +47,24 @@ fn a_command_says_that_it_waits_for_a_lock_and_gives_up_in_the_end() {
     wait_until("it says so", || said().starts_with("waiting for the job database, which another program has locked\n"));
     assert_eq!(tenants.marks(), [""]);
     drop(other);
+    waiting.finish().ok();
+    assert_eq!(tenants.marks(), ["1"]);
+}
+
+#[test]
+fn a_command_says_that_it_waits_for_a_lock_on_postgresql() {
+    let ((mut user, tenants), jobs) = (set_up(1), Tenants::new(Postgres::shared(), 1));
+    user.use_job_database(&jobs.target(0));
+    user.run(&["job", "list"]).ok();
+    let lock = format!("begin; lock table jobs_internal.executions; {GATE}; commit");
+    let other = user.start(&["exec", &jobs.target(0), "-c", &lock, "--job-db", "other.db"]);
+    let locks =
+        "select 1 from pg_locks where relation = 'jobs_internal.executions'::regclass and mode = 'AccessExclusiveLock'";
+    wait_until("it is locked", || !jobs.sql(0, locks).is_empty());
+    let (waiting, said) = user.start_watched(&["exec", &tenants.all, "-c", MARK]);
+    wait_until("it says so", || said().contains("waiting for the job database, which is busy or locked"));
+    open_gates(&jobs);
+    other.finish().ok();
     waiting.finish().ok();
     assert_eq!(tenants.marks(), ["1"]);
 }

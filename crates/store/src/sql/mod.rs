@@ -6,6 +6,7 @@ pub mod postgres_connection;
 pub mod sqlite;
 mod sqlite_file;
 mod values;
+mod watchdog;
 
 use jiff::Timestamp;
 use sqlfleet_core::AgentId;

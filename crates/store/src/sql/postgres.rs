@@ -10,6 +10,7 @@ use postgres::{Client, SimpleQueryMessage, Statement};
 use sqlfleet_core::AgentId;
 
 use super::postgres_connection::{CHANNEL, PostgresLocation};
+use super::watchdog::Watchdog;
 use super::{Access, Cell, Dialect, Param, Row};
 use crate::transactions::Listener;
 use crate::{Result, StoreError, Topic};
@@ -30,6 +31,7 @@ pub struct Postgres {
     client: Option<Client>,
     reconnected: Option<Instant>,
     statements: HashMap<String, Statement>,
+    watchdog: Watchdog,
     lease: Duration,
     /// Names this process in `last_writes` and in its notifications.
     name: String,
@@ -46,6 +48,7 @@ impl Postgres {
             location: location.clone(),
             reconnected: None,
             statements: HashMap::new(),
+            watchdog: Watchdog::start()?,
             lease,
             name: uuid::Uuid::new_v4().simple().to_string(),
             sequence: 0,
@@ -64,6 +67,7 @@ impl Postgres {
 
     fn prepare(&mut self, sql: &str, values: &[Bound]) -> Result<Statement> {
         if !self.statements.contains_key(sql) {
+            let _watch = self.watchdog.watch();
             let types: Vec<Type> = values.iter().map(|(_, kind)| kind.clone()).collect();
             let statement = self.client()?.prepare_typed(sql, &types)?;
             self.statements.insert(sql.to_owned(), statement);
@@ -73,6 +77,7 @@ impl Postgres {
 
     fn run(&mut self, sql: &str, values: &[Bound]) -> Result<u64> {
         let statement = self.prepare(sql, values)?;
+        let _watch = self.watchdog.watch();
         Ok(self.client()?.execute(&statement, &values.iter().map(|(value, _)| value.as_ref()).collect::<Vec<_>>())?)
     }
 }
@@ -105,6 +110,7 @@ impl Dialect for Postgres {
                 (self.lease / 4).as_millis()
             ),
         };
+        let _watch = self.watchdog.watch();
         let answer = self
             .client()?
             .simple_query(&format!("{begin}; select (extract(epoch from clock_timestamp()) * 1e6)::bigint"))?;
@@ -165,7 +171,9 @@ impl Dialect for Postgres {
     ) -> Result<()> {
         let values: Vec<Bound> = params.iter().map(scalar).collect();
         let statement = self.prepare(sql, &values)?;
+        let watch = self.watchdog.watch();
         let mut rows = self.client()?.query_raw(&statement, values.iter().map(|(value, _)| value.as_ref()))?;
+        drop(watch);
         while let Some(row) = rows.next()? {
             let cell = |column: usize| match *row.columns()[column].type_() {
                 Type::INT8 => row.try_get(column).map(|value: Option<i64>| value.map(Cell::Int)),
