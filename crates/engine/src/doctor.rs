@@ -55,7 +55,7 @@ impl Findings {
 pub fn check_job_database(job_database: &JobDatabase, lease: Duration) -> Vec<Finding> {
     let mut findings = Findings { subject: job_database.to_string(), list: Vec::new() };
     let check = |service: Service| {
-        service.store.check_integrity()?;
+        service.store.check_health()?;
         Ok((service.durability_gap()?, service.check_key()))
     };
     match Service::open(job_database, lease).and_then(check) {

@@ -112,9 +112,10 @@ impl Store {
         })
     }
 
-    /// Reads the whole job database, where its engine can check it.
-    pub fn check_integrity(&self) -> Result<()> {
-        self.read(|tx| tx.dialect.check_integrity())
+    /// Reads the whole job database, where its engine can check it, and tries a write.
+    pub fn check_health(&self) -> Result<()> {
+        self.read(|tx| tx.dialect.check_integrity())?;
+        self.write(|tx| tx.new_keys(1).map(drop))
     }
 
     /// Why an acknowledged write could be lost, if it could.

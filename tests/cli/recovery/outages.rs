@@ -43,6 +43,7 @@ fn a_command_says_that_it_waits_for_a_lock_and_gives_up_in_the_end() {
     let (waiting, said) = user.start_watched(&["exec", &tenants.all, "-c", MARK]);
     user.environment.push(("SQLFLEET_TEST_LOCK_POLLS", "10".to_owned()));
     user.exec(&tenants.all, MARK).exits(2).says("another program keeps it locked");
+    assert!(user.run(&["doctor"]).exits(1).out.contains("another program keeps it locked"));
     user.run(&["backup", "backup"]).ok();
     wait_until("it says so", || said().starts_with("waiting for the job database, which another program has locked\n"));
     assert_eq!(tenants.marks(), [""]);
