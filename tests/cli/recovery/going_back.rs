@@ -95,7 +95,8 @@ fn no_slot_from_before_the_restore_fires() {
     user.run(&["agent", "resume"]).ok().says("start at once: future.");
     let _agent = user.agent(&[]);
     wait_until("it has run", || user.history()[0]["lifecycle"] == "Succeeded");
-    assert_eq!((user.history().as_array().unwrap().len(), tenants.marks()), (1, vec!["1".to_owned()]));
+    assert_eq!(["past", "added since", "future"].map(|job| user.executions_of(job).len()), [0, 0, 1]);
+    assert_eq!(tenants.marks(), ["1"]);
 }
 
 #[test]
