@@ -92,6 +92,9 @@ pub enum Command {
         #[arg(long)]
         nothing_ran_since: bool,
     },
+    /// Work with capacities, the budgets that throttle jobs
+    #[command(subcommand)]
+    Capacity(crate::capacity_cli::CapacityCommand),
 }
 
 #[derive(Args)]
