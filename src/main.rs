@@ -12,6 +12,7 @@ mod fleet_cli;
 mod health;
 mod history_cli;
 mod listing;
+mod notices;
 mod output_file;
 mod progress;
 mod prompt;

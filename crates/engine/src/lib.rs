@@ -3,6 +3,7 @@
 //! [`Service`] is what every interface calls.
 
 mod attempt;
+pub mod backup;
 mod collect;
 mod dispatch;
 pub mod doctor;
@@ -37,7 +38,7 @@ pub use retry::{RetryError, RetryScope};
 pub use run::{Counts, Run};
 pub use service::Service;
 pub use signals::Shutdown;
-pub use sqlfleet_store::{Before, Retention};
+pub use sqlfleet_store::{Before, NOTICES, Retention};
 pub use sqlfleet_store::{Execution, Filter, Resident, StepExecution, StoreError, Tally, TargetExecution};
 pub use summary::Summary;
 pub use tokio_util::sync::CancellationToken;
