@@ -1,7 +1,7 @@
 //! Where a command's operations are performed: on the job database itself, or by the agent at `--url`.
 
-use sqlfleet_engine::Service;
 use sqlfleet_engine::operations::{Call, Caller, Operation, Paged, Problem};
+use sqlfleet_engine::{Execution, Service};
 use sqlfleet_server::Client;
 
 use crate::context::Context;
@@ -21,6 +21,13 @@ impl Backend<'_> {
         match &self.way {
             Way::Here(service, caller) => self.context.call(service, caller, |call| call.perform(operation)),
             Way::Remote(client) => self.context.runtime.block_on(client.perform(operation)),
+        }
+    }
+
+    /// Where no agent prunes history, the command that has added to it does.
+    pub fn prune_after(&self, execution: &Execution) {
+        if let Way::Here(service, _) = &self.way {
+            service.prune_after(execution);
         }
     }
 

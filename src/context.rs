@@ -62,6 +62,8 @@ impl Context {
                 global.token.context("--url needs a token in SQLFLEET_TOKEN; `sqlfleet token create` makes one")?;
             anyhow::Ok(Client::new(&url, token.into(), global.ca_cert.as_deref())?)
         });
+        // With a handler, `ulimit -f` makes a write fail as on a full disk, instead of killing the process.
+        runtime.block_on(async { signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw())).map(drop) })?;
         Ok(Self {
             remote: remote.transpose()?,
             environment,
@@ -74,11 +76,15 @@ impl Context {
     }
 
     /// For what an agent can't be asked to do.
-    pub fn service(&self) -> Result<Service> {
+    pub fn own_job_database(&self) -> Result<&JobDatabase> {
         if self.remote.is_some() {
             bail!("this command works only on the job database itself; name that with --job-db, or unset SQLFLEET_URL");
         }
-        Service::open(&self.job_database, self.lease).with_context(|| self.job_database.to_string())
+        Ok(&self.job_database)
+    }
+
+    pub fn service(&self) -> Result<Service> {
+        Service::open(self.own_job_database()?, self.lease).with_context(|| self.job_database.to_string())
     }
 
     pub fn is_for_people(&self) -> bool {

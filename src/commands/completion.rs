@@ -90,5 +90,6 @@ fn finish(
         report::rows(&result);
     }
     report::execution(backend, &execution, &format!("{rows}{took:.2} s, ")).map_err(Error::after_start)?;
+    backend.prune_after(&execution);
     printed.map(|()| exit)
 }

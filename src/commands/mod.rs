@@ -1,10 +1,12 @@
 mod agent;
 mod apply;
+mod backup;
 mod completion;
 mod demo;
 mod doctor;
 mod execution;
 mod job;
+mod purge;
 mod retry;
 mod run;
 mod serve;
@@ -26,6 +28,9 @@ pub fn run(Cli { command, mut global }: Cli) -> Outcome {
         global.url = None;
     }
     let context = Context::new(global)?;
+    if !matches!(&command, Command::Agent(args) if args.command.is_none()) {
+        crate::notices::show();
+    }
     let outcome = match command {
         Command::Demo { folder } => demo::demo(&context, &folder),
         Command::Query(args) => run::query(&context, &args),
@@ -33,6 +38,8 @@ pub fn run(Cli { command, mut global }: Cli) -> Outcome {
         Command::Targets(args) => targets::targets(&context, args),
         Command::Doctor { targets } => doctor::doctor(&context, targets),
         Command::Apply(args) => apply::apply(&context, &args),
+        Command::Backup { file } => backup::backup(&context, &file),
+        Command::Restore { file, nothing_ran_since } => backup::restore(&context, &file, nothing_ran_since),
         Command::Export => apply::export(&context),
         Command::Schema => apply::schema(),
         Command::Agent(AgentArgs { command: Some(command), .. }) => agent::steer(&context, command),
@@ -45,6 +52,8 @@ pub fn run(Cli { command, mut global }: Cli) -> Outcome {
         Command::Execution(ExecutionCommand::Show { execution, failed }) => show::show(&context, &execution.id, failed),
         Command::Execution(ExecutionCommand::Cancel(execution)) => execution::cancel(&context, &execution.id),
         Command::Execution(ExecutionCommand::Retry(args)) => retry::retry(&context, &args),
+        Command::Execution(ExecutionCommand::Purge(args)) => purge::purge(&context, &args),
+        Command::Execution(ExecutionCommand::Retention(args)) => purge::retention(&context, args.retention),
     };
     // A call to a job database that has stopped answering must not keep the process alive.
     context.runtime.shutdown_background();

@@ -21,8 +21,8 @@ const GUESTS_STOP_WITHIN: Duration = Duration::from_secs(15);
 
 pub fn serve(context: &Context, args: &AgentArgs) -> Outcome {
     let listener = listen(args)?;
-    let (service, shutdown) = (context.service()?, Shutdown::default());
     start_log(args.log_format);
+    let (service, shutdown) = (context.service()?, Shutdown::default());
     check_readiness(&service)?;
     allow_many_open_files();
     let api = Api::open(&service, (&context.job_database, context.lease), context.environment.clone(), &shutdown)?;

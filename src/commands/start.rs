@@ -42,6 +42,7 @@ pub fn wait_and_report(backend: &Backend<'_>, execution: &Execution) -> Outcome 
     let printed = backend.context.format.map(|_| show::print_targets(backend, &execution, false));
     let about = format!("{}, {:.2} s, ", execution.lifecycle, started.elapsed().as_secs_f64());
     report::execution(backend, &execution, &about).map_err(Error::after_start)?;
+    backend.prune_after(&execution);
     printed.transpose()?;
     Ok(Exit::after(&execution, interrupted))
 }

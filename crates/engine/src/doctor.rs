@@ -9,7 +9,7 @@ use sqlfleet_core::failure::{Cause, Failure};
 use sqlfleet_core::summary::FailureGroups;
 use sqlfleet_core::target::{Address, SslMode};
 use sqlfleet_drivers::Inspection;
-use sqlfleet_store::{FORMAT_VERSION, PlannedServer, Unresolved};
+use sqlfleet_store::{FORMAT_VERSION, PlannedServer, Unresolved, ViewsGap};
 
 use crate::{Fleet, JobDatabase, Plan, Service};
 
@@ -71,11 +71,18 @@ fn unopened(subject: &str, error: &dyn std::fmt::Display) -> Vec<Finding> {
 impl Service {
     pub(crate) fn check_job_database(&self, subject: &str) -> Vec<Finding> {
         let mut findings = Findings { subject: subject.to_owned(), list: Vec::new() };
-        let gap = match self.store.durability_gap() {
-            Ok(gap) => gap,
+        let gaps = self.store.check_health().and_then(|()| Ok((self.store.durability_gap()?, self.store.views_gap()?)));
+        let (gap, views_gap) = match gaps {
+            Ok(gaps) => gaps,
             Err(error) => return unopened(subject, &error),
         };
         findings.add("job database", Status::Ok, format!("opens, in format {FORMAT_VERSION}"), None);
+        if let Err(error) = self.check_key() {
+            findings.add("key", Status::Failed, error.to_string(), None);
+        }
+        if let Some(ViewsGap { what, mend }) = views_gap {
+            findings.add("views", Status::Warning, what, Some(&mend));
+        }
         if let Some(gap) = gap {
             let mend = "keep fsync on, and set synchronous_standby_names if the server can fail over";
             findings.add("durability", Status::Warning, gap, Some(mend));

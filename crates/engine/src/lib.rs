@@ -3,6 +3,7 @@
 //! [`Service`] is what every interface calls.
 
 mod attempt;
+pub mod backup;
 mod collect;
 mod dispatch;
 pub mod doctor;
@@ -15,6 +16,7 @@ mod merge;
 pub mod operations;
 pub mod output;
 mod program;
+mod pruner;
 mod resident;
 mod retry;
 mod run;
@@ -36,6 +38,7 @@ use retry::RetryError;
 pub use run::{Counts, Run};
 pub use service::Service;
 pub use signals::Shutdown;
+pub use sqlfleet_store::{Before, NOTICES};
 pub use sqlfleet_store::{Execution, Filter, Resident, StepExecution, StoreError, Tally, TargetExecution};
 pub use summary::Summary;
 pub use tokio_util::sync::CancellationToken;

@@ -6,6 +6,7 @@
 mod agents;
 mod applying;
 mod audit;
+mod backup;
 mod closing;
 mod error;
 mod exchange;
@@ -18,6 +19,8 @@ mod outcomes;
 mod overlap;
 mod permits;
 mod planning;
+mod pruning;
+mod purging;
 mod registry;
 mod reopening;
 mod rescue;
@@ -27,9 +30,11 @@ mod settings;
 mod sql;
 mod starting;
 mod steps;
+mod sweeping;
 mod targets;
 mod tokens;
 mod transactions;
+mod views;
 
 use std::path::PathBuf;
 use std::sync::{Mutex, OnceLock};
@@ -37,6 +42,7 @@ use std::time::Duration;
 
 pub use agents::{NewAgent, Resident};
 pub use audit::AuditEntry;
+pub use backup::{BackedUp, BackupError, Restored, Since, back_up};
 pub use error::StoreError;
 pub use exchange::{Ask, Exchange, Grant, LaneAsk, LaneGrant};
 pub use history::{Execution, StepExecution, Tally};
@@ -45,6 +51,8 @@ pub use migrations::FORMAT_VERSION;
 pub use outcomes::{Claim, ClaimKey, Outcome};
 pub use permits::Permit;
 pub use planning::{Planned, PlannedServer, Unresolved};
+pub use pruning::Retention;
+pub use purging::{Before, Ended};
 pub use saved_jobs::{JobRecord, Saved};
 use sql::Dialect;
 pub use sql::postgres_connection::{PostgresHost, PostgresLocation};
@@ -54,6 +62,10 @@ pub use targets::{Filter, TargetExecution};
 pub use tokens::{NewToken, Token};
 use transactions::Listener;
 pub use transactions::Topic;
+pub use views::ViewsGap;
+
+/// The target of the log entries that a person who waits for a command should see.
+pub const NOTICES: &str = "notices";
 
 pub type Result<T, E = StoreError> = std::result::Result<T, E>;
 
@@ -99,19 +111,29 @@ pub struct Store {
 impl Store {
     /// Makes the job database on first use, and brings an older one up to date.
     pub fn open(location: &Location, lease: Duration) -> Result<Self> {
+        let store = Self::connect(location, lease)?;
+        store.migrate()?;
+        Ok(store)
+    }
+
+    fn connect(location: &Location, lease: Duration) -> Result<Self> {
         let dialect: Box<dyn Dialect> = match location {
             Location::Sqlite(path) => Box::new(sql::sqlite::Sqlite::open(path)?),
             Location::Postgres(location) => Box::new(sql::postgres::Postgres::open(location, lease)?),
         };
-        let store = Self {
+        Ok(Self {
             leases_expire: dialect.leases_expire(),
             dialect: Mutex::new(dialect),
             lease,
             patience: Mutex::default(),
             listener: OnceLock::new(),
-        };
-        store.migrate()?;
-        Ok(store)
+        })
+    }
+
+    /// Reads the whole job database, where its engine can check it, and tries a write.
+    pub fn check_health(&self) -> Result<()> {
+        self.read(|tx| tx.dialect.check_integrity())?;
+        self.write(|tx| tx.new_keys(1).map(drop))
     }
 
     /// Why an acknowledged write could be lost, if it could.

@@ -1,7 +1,7 @@
 //! The commands do through `--url` what they do without it.
 
 use serde_json::json;
-use sqlfleet_testkit::{PASSWORD, Postgres, Server, Sqlite, output_of, wait_until};
+use sqlfleet_testkit::{PASSWORD, Postgres, Sqlite, output_of, wait_until};
 
 use super::Api;
 use crate::agents::job;

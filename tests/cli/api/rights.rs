@@ -1,7 +1,7 @@
 //! What each role may do, and that none but an admin decides where a secret goes.
 
 use serde_json::{Value, json};
-use sqlfleet_testkit::{Postgres, Proxy, Server, Sqlite};
+use sqlfleet_testkit::{Postgres, Proxy, Sqlite};
 
 use super::Api;
 use crate::agents::job;
@@ -13,7 +13,7 @@ const ROLES: [&str; 4] = ["reader", "operator", "editor", "admin"];
 #[rustfmt::skip]
 const LEAST_ROLES: [&[&str]; 3] = [
     &["Export", "ListJobs", "GetJob", "ListExecutions", "GetExecution", "GetSummary", "ListTargets", "ListAgents", "WhoAmI",
-      "GetEvents", "GetOpenApi"],
+      "GetEvents", "GetOpenApi", "GetRetention"],
     &["StartJob", "EnableJob", "DisableJob", "Cancel", "PreviewRetry", "Retry", "PreviewTargets", "CheckTargets",
       "PauseSchedules", "ResumeSchedules"],
     &["Apply", "DeleteJob", "RunScript", "GetResult", "GetRows"],
@@ -160,7 +160,8 @@ fn a_databases_name_does_not_lead_out_of_its_folder() {
     owner.apply(&tenants.fleet(json!({})));
     let api = Api::start(&owner, &[]);
     let (editor, path) = (api.remote_user(&api.token("editor")), private.target(0));
-    editor.apply(&json!({"target_groups": {"out": {"include": [{"server": "main", "database": path}]}}}));
+    let rows = json!({"database": tenants.names[0], "sql": format!("select '{path}' as database")});
+    editor.apply(&json!({"target_groups": {"out": {"include": [{"server": "main", "catalogue": rows}]}}}));
     editor.exec("out", "insert into marks values (1)").exits(1).says("has no /");
     editor
         .run(&["query", "tenants", "-c", "select 1", "--into", &format!("server:main/{path}.new"), "--table", "t"])

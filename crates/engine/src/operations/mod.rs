@@ -7,6 +7,7 @@ mod ad_hoc;
 mod agents;
 mod executions;
 mod fleet;
+mod history;
 mod hosted;
 mod jobs;
 mod problem;
@@ -26,6 +27,7 @@ pub use ad_hoc::{AdHoc, Draft, PlannedRun, Started};
 pub use agents::*;
 pub use executions::*;
 pub use fleet::*;
+pub use history::*;
 pub use hosted::{GetResult, Hosted, RunResult};
 pub use jobs::*;
 pub use problem::Problem;
@@ -69,6 +71,7 @@ pub fn visit_all(visitor: &mut impl Visitor) {
         ListJobs, GetJob, StartJob, EnableJob, DisableJob, DeleteJob,
         PreviewTargets, CheckTargets, AdHoc, GetResult,
         ListExecutions, GetExecution, GetSummary, ListTargets, Cancel, PreviewRetry, Retry,
+        Purge, GetRetention, SetRetention,
         ListAgents, ResizeAgents, PauseSchedules, ResumeSchedules,
         WhoAmI, CreateToken, ListTokens, RevokeToken, ListAudit,
     );

@@ -61,7 +61,7 @@ impl From<StoreError> for Problem {
         match error {
             NoSuchExecution(_) | NoExecutions | NoSuchJob(_) | NoSuchVersion(_) | Purged => Self::not_found(error),
             AmbiguousId(_) => Self::invalid(error),
-            Busy | JobIsActive(_) | IdInUse(_) => Self::conflict(error),
+            Busy | FromBackup | JobIsActive(_) | IdInUse(_) => Self::conflict(error),
             Unavailable(_) => Self::new(503, "JobDatabaseUnavailable", error),
             _ => Self::new(500, "JobDatabaseFailed", error),
         }
