@@ -2,6 +2,7 @@
 //!
 //! A server that is missing fails the test. Nothing here skips.
 
+mod census;
 mod mariadb;
 mod mssql;
 mod mssql_mock;
@@ -18,6 +19,7 @@ use std::time::{Duration, Instant};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 pub use crate::postgres::Postgres;
+pub use census::{Census, Most};
 pub use mariadb::Mariadb;
 pub use mssql::SqlServer;
 pub use mssql_mock::MssqlMock;

@@ -3,7 +3,7 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 use crate::process::Sandbox;
-use crate::{PASSWORD, Phrases, Server, free_port, output_of, url_encode};
+use crate::{Census, PASSWORD, Phrases, Server, free_port, output_of, url_encode};
 
 /// The folder of MySQL's own programs, to run the tests against that instead.
 static MYSQL_PROGRAMS: LazyLock<Option<PathBuf>> =
@@ -87,17 +87,24 @@ impl Mariadb {
         self.processes(prefix).iter().any(|process| process.contains("|User sleep|"))
     }
 
+    /// Counts sqlfleet's sessions in the databases with this prefix, from now on.
+    pub fn census(&self, prefix: &str) -> Census {
+        Census::start(client(self.folder(), "mariadb", "mysql"), prefix.to_owned())
+    }
+
     fn processes(&self, prefix: &str) -> Vec<String> {
-        let is_ours = |process: &String| {
-            let columns: Vec<&str> = process.split('|').collect();
-            matches!(columns[..], [_, user, _, database, ..] if user != "root" && database.starts_with(prefix))
-        };
-        self.sql("mysql", "show processlist").into_iter().filter(is_ours).collect()
+        self.sql("mysql", "show processlist").into_iter().filter(|process| is_ours(process, prefix)).collect()
     }
 
     pub fn target_through(port: u16, pattern: &str) -> String {
         format!("mysql://fleet:{}@127.0.0.1:{port}/{}", url_encode(PASSWORD), url_encode(pattern))
     }
+}
+
+/// Whether a row of the process list is one of sqlfleet's sessions, in a database with this prefix.
+pub(crate) fn is_ours(process: &str, prefix: &str) -> bool {
+    let columns: Vec<&str> = process.split(['|', '\t']).collect();
+    matches!(columns[..], [_, user, _, database, ..] if user != "root" && database.starts_with(prefix))
 }
 
 fn program(mariadbs: &str, mysqls: &str) -> PathBuf {

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use postgres::{Client, Config, NoTls, SimpleQueryMessage};
 
 use crate::process::Sandbox;
-use crate::{PASSWORD, Phrases, Server, free_port, output_of, url_encode};
+use crate::{PASSWORD, Phrases, Server, free_port, output_of, url_encode, wait_until};
 
 /// Debian keeps the server's programs off the search path.
 static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -18,6 +18,7 @@ static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
 pub struct Postgres {
     pub port: u16,
     sandbox: Sandbox,
+    settings: &'static [&'static str],
 }
 
 impl Postgres {
@@ -46,28 +47,51 @@ impl Postgres {
         Self::start(&[], |_| {})
     }
 
-    fn start(settings: &[&str], prepare: impl FnOnce(&Sandbox)) -> Self {
-        let (mut sandbox, port) = (Sandbox::new(), free_port());
+    /// A standby that streams from this server, which from now on commits nothing without it.
+    pub fn synchronous_standby(&self) -> Self {
+        let sandbox = Sandbox::new();
+        let options = format!("-D data -h 127.0.0.1 -p {} -U fleet -R --checkpoint fast --no-sync", self.port);
+        output_of(sandbox.command(PROGRAMS.join("pg_basebackup")).args(options.split(' ')).env("PGPASSWORD", PASSWORD));
+        let standby = Self::serve(sandbox, &[]);
+        self.sql("postgres", "alter system set synchronous_standby_names = '*'");
+        self.sql("postgres", "select pg_reload_conf()");
+        let state = || self.sql("postgres", "select sync_state from pg_stat_replication");
+        wait_until("the standby is synchronous", || state() == ["sync"]);
+        standby
+    }
+
+    pub fn promote(&self) {
+        assert_eq!(self.sql("postgres", "select pg_promote()"), ["t"]);
+    }
+
+    /// With no checkpoint, so that it has to recover.
+    pub fn crash(&mut self) {
+        self.sandbox.halt();
+    }
+
+    /// After a [`Self::crash`], on the same port.
+    pub fn start_again(&mut self) {
+        let (program, port, folder) = (PROGRAMS.join("postgres"), self.port, self.sandbox.folder.clone());
+        let (program, folder) = (program.to_str().unwrap(), folder.to_str().unwrap());
+        let words = [program, "-D", "data", "-h", "127.0.0.1", "-p", &port.to_string(), "-k", folder];
+        let quick =
+            ["-cfsync=off", "-cfull_page_writes=off", "-cautovacuum=off", "-cmax_connections=200", "-ctimezone=UTC"];
+        self.sandbox.serve(&[&words[..], &quick, self.settings].concat(), "QUIT", || connect(port, "postgres").is_ok());
+    }
+
+    fn start(settings: &'static [&str], prepare: impl FnOnce(&Sandbox)) -> Self {
+        let sandbox = Sandbox::new();
         sandbox.write("password", PASSWORD);
         let options = "-D data -U fleet --pwfile password -A scram-sha-256 -E UTF8 --locale C --no-sync";
         output_of(sandbox.command(PROGRAMS.join("initdb")).args(options.split(' ')));
         prepare(&sandbox);
-        let (program, port_text, folder) = (PROGRAMS.join("postgres"), port.to_string(), sandbox.folder.clone());
-        let words = [
-            program.to_str().unwrap(),
-            "-D",
-            "data",
-            "-h",
-            "127.0.0.1",
-            "-p",
-            &port_text,
-            "-k",
-            folder.to_str().unwrap(),
-        ];
-        let quick =
-            ["-cfsync=off", "-cfull_page_writes=off", "-cautovacuum=off", "-cmax_connections=200", "-ctimezone=UTC"];
-        sandbox.serve(&[&words[..], &quick, settings].concat(), "QUIT", || connect(port, "postgres").is_ok());
-        Self { port, sandbox }
+        Self::serve(sandbox, settings)
+    }
+
+    fn serve(sandbox: Sandbox, settings: &'static [&str]) -> Self {
+        let mut server = Self { port: free_port(), sandbox, settings };
+        server.start_again();
+        server
     }
 
     /// Holds the Unix socket, and the cluster in `data`.

@@ -1,6 +1,7 @@
 //! A server process in a folder of its own.
 
 use std::fs;
+use std::io::Write;
 use std::net::TcpListener;
 use std::os::unix::fs::{MetadataExt, chown};
 use std::os::unix::process::CommandExt;
@@ -10,10 +11,11 @@ use std::process::{Child, Command, Stdio};
 /// Database servers refuse to run as root.
 const NOBODY: u32 = 65534;
 
-/// Runs the server until standard input closes, which it does however the test process ends.
+/// Runs the server until standard input closes, which it does however the test process ends. A line stops it too,
+/// and spares its folder.
 const WATCHDOG: &str = r#"folder=$1 signal=$2; shift 2
 "$@" </dev/null >"$folder/log" 2>&1 &
-read -r _; kill -s "$signal" $! 2>/dev/null; wait; rm -rf "$folder""#;
+read -r keep; kill -s "$signal" $! 2>/dev/null; wait; [ -n "$keep" ] || rm -rf "$folder""#;
 
 pub struct Sandbox {
     pub folder: PathBuf,
@@ -56,6 +58,13 @@ impl Sandbox {
         }));
         let log = || fs::read_to_string(self.folder.join("log")).unwrap_or_default();
         assert!(waited.is_ok(), "{} did not start; scripts/test installs it. Its log:\n{}", words[0], log());
+    }
+
+    /// Ends the server at once, and keeps its files for another [`Self::serve`].
+    pub fn halt(&mut self) {
+        let mut watchdog = self.watchdog.take().expect("it is running");
+        watchdog.stdin.as_mut().unwrap().write_all(b"keep\n").unwrap();
+        watchdog.wait().unwrap();
     }
 }
 

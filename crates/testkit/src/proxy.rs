@@ -14,6 +14,7 @@ pub struct Proxy {
 #[derive(Default)]
 struct State {
     cut_after: Mutex<Option<Vec<u8>>>,
+    answers_to_lose: AtomicUsize,
     refusing: AtomicBool,
     accepted: AtomicUsize,
     open: AtomicUsize,
@@ -30,7 +31,7 @@ impl Proxy {
                 if !state.refusing.load(SeqCst) {
                     let state = state.clone();
                     thread::spawn(move || {
-                        relay(&client, &TcpStream::connect(("127.0.0.1", server_port)).unwrap(), &state)
+                        TcpStream::connect(("127.0.0.1", server_port)).map(|server| relay(&client, &server, &state))
                     });
                 }
             }
@@ -42,6 +43,17 @@ impl Proxy {
     /// The server isn't told, as when a network fails.
     pub fn cut_after(&self, bytes: &[u8]) {
         *self.state.cut_after.lock().unwrap() = Some(bytes.to_vec());
+    }
+
+    /// The next requests, of any clients, reach the server and get no answer. Each one's connection is then closed at
+    /// the server, and after that at the client.
+    pub fn lose_answers(&self, count: usize) {
+        self.state.answers_to_lose.store(count, SeqCst);
+    }
+
+    /// Whether a cut that was asked for has yet to happen.
+    pub fn is_armed(&self) -> bool {
+        self.state.cut_after.lock().unwrap().is_some() || self.state.answers_to_lose.load(SeqCst) > 0
     }
 
     pub fn refuse_new_connections(&self, refusing: bool) {
@@ -65,11 +77,14 @@ impl Proxy {
 fn relay(mut client: &TcpStream, mut server: &TcpStream, state: &State) {
     state.most_open.fetch_max(state.open.fetch_add(1, SeqCst) + 1, SeqCst);
     [client, server].iter().for_each(|socket| socket.set_nodelay(true).unwrap());
+    let is_deaf = &AtomicBool::new(false);
     thread::scope(|scope| {
         scope.spawn(move || {
             let mut buffer = [0; 16 << 10];
             while let Ok(length @ 1..) = server.read(&mut buffer) {
-                let _ = client.write_all(&buffer[..length]);
+                if !is_deaf.load(SeqCst) {
+                    let _ = client.write_all(&buffer[..length]);
+                }
             }
             state.open.fetch_sub(1, SeqCst);
             let _ = client.shutdown(Shutdown::Both);
@@ -85,8 +100,13 @@ fn relay(mut client: &TcpStream, mut server: &TcpStream, state: &State) {
             if cut.is_some() {
                 let _ = client.shutdown(Shutdown::Both);
             }
+            let loses_answer = state.answers_to_lose.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)).is_ok();
+            is_deaf.store(loses_answer, SeqCst);
             if server.write_all(sent).is_err() || cut.is_some() {
                 return;
+            }
+            if loses_answer {
+                break;
             }
         }
         let _ = server.shutdown(Shutdown::Write);
