@@ -60,7 +60,9 @@ impl Writer {
             self.publish(&mut batch).await?;
             sqlfleet_hooks::reach("rows-published");
             let outcomes = batch.into_iter().map(|parcel| self.conclude(parcel)).collect();
-            if self.exchange(outcomes, self.has_permit, Vec::new()).await?.sessions == 0 {
+            let grant = self.exchange(outcomes, self.has_permit, Vec::new()).await?;
+            sqlfleet_hooks::reach("recorded");
+            if grant.sessions == 0 {
                 self.release().await?;
             }
         }
