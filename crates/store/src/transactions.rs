@@ -75,10 +75,17 @@ impl Store {
         dialect.next_operation();
         while let Err(error) = try_once(dialect.as_mut(), access, &mut operation, &mut result) {
             dialect.abandon(&error);
+            // Whoever is told that a write failed makes it again, so even an impatient command stays to find out.
+            let is_in_doubt = result.is_some() && access != Access::Read && dialect.can_lose_answers();
             let patience = *self.patience.lock().unwrap_or_else(PoisonError::into_inner);
+            let patience = if is_in_doubt { patience.max(self.lease) } else { patience };
             let waited = first_failure.map_or(Duration::ZERO, |since| since.elapsed());
-            if !matches!(error, StoreError::Unavailable(_)) || waited >= patience {
-                return Err(error);
+            match error {
+                StoreError::Unavailable(_) if waited < patience => {}
+                StoreError::Unavailable(why) if is_in_doubt => {
+                    return Err(StoreError::Unavailable(format!("{why}; the last change may have been saved")));
+                }
+                error => return Err(error),
             }
             first_failure.get_or_insert_with(|| {
                 tracing::warn!(%error, "waiting for the job database");

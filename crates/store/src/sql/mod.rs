@@ -36,6 +36,10 @@ pub trait Dialect: Send {
     fn begin(&mut self, access: Access) -> Result<Timestamp>;
     /// Also wakes the other processes that listen.
     fn commit(&mut self, access: Access, rung: &[Topic]) -> Result<()>;
+    /// Whether a commit can fail and yet have gone through.
+    fn can_lose_answers(&self) -> bool {
+        false
+    }
     /// Asked in a new transaction, after a commit that failed or got no answer.
     fn last_commit_went_through(&mut self) -> Result<bool> {
         Ok(false)

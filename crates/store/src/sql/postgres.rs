@@ -126,6 +126,10 @@ impl Dialect for Postgres {
         ))
     }
 
+    fn can_lose_answers(&self) -> bool {
+        true
+    }
+
     /// The writers' lock is held, so the transaction in question has ended one way or the other.
     fn last_commit_went_through(&mut self) -> Result<bool> {
         let sql = format!("select sequence from last_writes where writer = '{}'", self.name);
