@@ -57,6 +57,10 @@ impl Writer {
                 self.release().await?;
                 continue;
             }
+            // Its predecessor may be frozen with the receipt locked. Asking for a permit afresh ends that session.
+            if self.has_permit && batch.iter().any(|parcel| parcel.claim.progress.predecessor.is_some()) {
+                self.release().await?;
+            }
             self.publish(&mut batch).await?;
             sqlfleet_hooks::reach("rows-published");
             let outcomes = batch.into_iter().map(|parcel| self.conclude(parcel)).collect();
