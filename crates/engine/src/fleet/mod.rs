@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use sqlfleet_core::AgentId;
 use sqlfleet_core::definitions::Registry;
@@ -17,6 +18,9 @@ use sqlfleet_store::NewAgent;
 
 use crate::{JobDatabase, Keyring};
 pub(crate) use control::{Answer, Listing};
+
+const WAITS_TO_END_SESSIONS: [Duration; 3] =
+    [Duration::from_millis(100), Duration::from_millis(500), Duration::from_secs(2)];
 
 /// The same for every way to name one database.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -139,7 +143,14 @@ impl Fleet {
 pub(crate) async fn end_sessions(driver: Option<&dyn Driver>, dead: &[AgentId]) {
     let Some(driver) = driver else { return };
     for agent in dead {
-        if let Err(error) = driver.end_sessions_of(agent).await {
+        let mut ended = driver.end_sessions_of(agent).await;
+        for wait in WAITS_TO_END_SESSIONS {
+            if ended.as_ref().is_err_and(|failure| failure.cause.is_transient()) {
+                tokio::time::sleep(wait).await;
+                ended = driver.end_sessions_of(agent).await;
+            }
+        }
+        if let Err(error) = ended {
             tracing::warn!(agent = agent.as_str(), %error, "could not end the sessions of a dead agent");
         }
     }
