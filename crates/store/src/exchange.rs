@@ -94,9 +94,10 @@ impl Store {
 
 fn grant(tx: &mut Transaction<'_>, agent: &AgentId, ask: &Ask) -> Result<Grant> {
     ask.cleared.iter().try_for_each(|dead| permits::forget(tx, &ask.permit.identity, dead))?;
-    let hands = ask.lanes.iter().map(|lane| reserve(tx, agent, lane)).collect::<Result<Vec<Hand>>>()?;
-    let within = |total: usize| if ask.lanes.is_empty() { ask.hand.wanted } else { ask.hand.wanted.min(total) };
     let mut table = Table::read(tx, agent, &ask.permit)?;
+    let dead = table.dead_agents();
+    let hands = ask.lanes.iter().map(|lane| reserve(tx, agent, lane, &dead)).collect::<Result<Vec<Hand>>>()?;
+    let within = |total: usize| if ask.lanes.is_empty() { ask.hand.wanted } else { ask.hand.wanted.min(total) };
     let allowed = table.allowance(within(hands.iter().map(|hand| hand.wanted).sum()));
     let (mut lanes, mut usable) = (Vec::new(), 0);
     for ((lane, hand), slots) in ask.lanes.iter().zip(&hands).zip(allowances(allowed, &hands)) {
@@ -109,14 +110,15 @@ fn grant(tx: &mut Transaction<'_>, agent: &AgentId, ask: &Ask) -> Result<Grant> 
     let recorded = Hand { held: sessions.max(ask.hand.held), wanted: within(usable) };
     let had_turn = lanes.iter().any(|lane| !lane.claims.is_empty()) || (lanes.is_empty() && allowed > 0);
     table.write(tx, recorded, had_turn)?;
-    Ok(Grant { sessions, held_back: allowed < recorded.wanted, recorded, dead: table.dead_agents(), lanes })
+    Ok(Grant { sessions, held_back: allowed < recorded.wanted, recorded, dead, lanes })
 }
 
 /// Cuts what the lane wants to its share of `max_parallelism`, and holds that against the lanes that come after it.
-fn reserve(tx: &mut Transaction<'_>, agent: &AgentId, lane: &LaneAsk) -> Result<Hand> {
+fn reserve(tx: &mut Transaction<'_>, agent: &AgentId, lane: &LaneAsk, dead: &[AgentId]) -> Result<Hand> {
     let Some(permit) = &lane.max_parallelism else { return Ok(lane.hand) };
     let mut table = Table::read(tx, agent, permit)?;
-    let allowed = table.allowance(lane.hand.wanted);
+    // A dead agent's statements at the server may be this pool's, so the lane can't grow until they have been ended.
+    let allowed = table.allowance(lane.hand.wanted).min(if dead.is_empty() { usize::MAX } else { lane.hand.held });
     table.write(tx, Hand { held: allowed.max(lane.hand.held), ..lane.hand }, false)?;
     Ok(Hand { wanted: allowed, ..lane.hand })
 }
