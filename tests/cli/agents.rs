@@ -41,15 +41,20 @@ impl User {
     }
 
     pub fn agent_with(&self, environment: &[(&str, &str)], options: &[&str]) -> Agent {
-        let log = tempfile::NamedTempFile::new_in(self.path("")).unwrap().keep().unwrap().1;
-        let mut command = self.command(env!("CARGO_BIN_EXE_sqlfleet"));
-        command.args(["agent", "--log-format", "json"]).args(options).envs(environment.iter().copied());
-        let agent = Agent { process: command.stderr(File::create(&log).unwrap()).spawn().unwrap().into(), log };
+        let agent = self.launch_agent(environment, options);
         wait_until("the agent is ready", || {
             assert!(!agent.log().contains("error: "), "{}", agent.log());
             !agent.said("ready").is_empty()
         });
         agent
+    }
+
+    /// Returns at once.
+    pub fn launch_agent(&self, environment: &[(&str, &str)], options: &[&str]) -> Agent {
+        let log = tempfile::NamedTempFile::new_in(self.path("")).unwrap().keep().unwrap().1;
+        let mut command = self.command(env!("CARGO_BIN_EXE_sqlfleet"));
+        command.args(["agent", "--log-format", "json"]).args(options).envs(environment.iter().copied());
+        Agent { process: command.stderr(File::create(&log).unwrap()).spawn().unwrap().into(), log }
     }
 
     pub fn apply(&self, fleet: &Value) -> Ran {

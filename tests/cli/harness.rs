@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
 use serde_json::Value;
 use sqlfleet_testkit::{PASSWORD, Server, output_of, wait_until};
 use tempfile::TempDir;
@@ -96,6 +97,12 @@ impl User {
 impl Running {
     pub fn signal(&self, name: &str) {
         output_of(Command::new("sh").args(["-c", &format!("kill -s {name} {}", self.0.as_ref().unwrap().id())]));
+    }
+
+    /// Whether it has ended, or is frozen.
+    pub fn is_down(&self) -> bool {
+        let states = WaitIdOptions::EXITED | WaitIdOptions::STOPPED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        waitid(WaitId::Pid(Pid::from_child(self.0.as_ref().unwrap())), states).unwrap().is_some()
     }
 
     pub fn finish(mut self) -> Ran {

@@ -3,6 +3,7 @@
 mod agents;
 mod commands;
 mod conformance;
+mod crashes;
 mod files;
 mod fleet_file;
 mod harness;

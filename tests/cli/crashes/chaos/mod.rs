@@ -1,0 +1,96 @@
+//! Three agents work on 200 databases while faults rain on them. Then history is held against the targets.
+
+mod audit;
+mod faults;
+
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+use sqlfleet_testkit::{Mariadb, Postgres, Proxy};
+
+use super::{THREE_ROWS, capped, many_tenants, output_in, slow_effect, user_on};
+use crate::agents::job;
+use crate::harness::Tenants;
+use faults::Stage;
+
+const DATABASES: usize = 200;
+const MAX_CONNECTIONS: usize = 24;
+const TICK: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy)]
+struct Kind {
+    mode: &'static str,
+    has_output: bool,
+}
+
+const KINDS: [Kind; 5] = [
+    Kind { mode: "as-is", has_output: false },
+    Kind { mode: "idempotent", has_output: false },
+    Kind { mode: "exactly-once", has_output: false },
+    Kind { mode: "read-only", has_output: true },
+    Kind { mode: "as-is", has_output: true },
+];
+
+/// Two of each kind, so that there is work while an execution waits for a dead agent's lease.
+const JOBS: usize = 2 * KINDS.len();
+
+fn setting(name: &str, default: usize) -> usize {
+    std::env::var(format!("SQLFLEET_CHAOS_{name}")).map_or(default, |text| text.parse().expect(name))
+}
+
+#[test]
+fn the_guarantees_hold() {
+    let (seed, least_faults, least_targets) = (setting("SEED", 1), setting("FAULTS", 20), setting("TARGETS", 2_000));
+    println!("seed {seed}");
+    let (job_server, mut tenants) = (Postgres::own(), many_tenants(DATABASES));
+    let (user, job_database) = {
+        let (user, jobs) = user_on(&job_server);
+        (user, jobs.names[0].clone())
+    };
+    let to_targets = Proxy::to(Mariadb::shared().port);
+    tenants.all = Mariadb::target_through(to_targets.port, "*");
+    tenants.sql(0, "create table collected (n int, target_database_name char(64), job_execution_id char(36))");
+    let jobs = (0..JOBS).map(|number| (format!("j{number}"), job_of(KINDS[number % KINDS.len()], &tenants)));
+    user.apply(&capped(tenants.fleet(jobs.collect()), MAX_CONNECTIONS));
+
+    let (census, began) = (Mariadb::shared().census(&tenants.prefix), Instant::now());
+    let mut stage = Stage::new(&user, job_server, job_database, to_targets, seed as u64);
+    let (mut executions, mut latest) = (Vec::new(), vec![String::new(); JOBS]);
+    let mut last_start = Instant::now();
+    while stage.faults.values().sum::<usize>() < least_faults || executions.len() * DATABASES < least_targets {
+        if let Some(active) = stage.active_executions() {
+            for (number, id) in latest.iter_mut().enumerate().filter(|(_, id)| !active.contains(id)) {
+                (*id, last_start) = (user.start_job(&format!("j{number}")), Instant::now());
+                executions.push((id.clone(), KINDS[number % KINDS.len()]));
+            }
+        }
+        assert!(last_start.elapsed() < Duration::from_secs(120), "no execution ends");
+        stage.play();
+        // The faults follow a timetable, so here it is time that is waited for.
+        std::thread::sleep(TICK);
+    }
+    stage.calm_down();
+
+    let (took, most) = (began.elapsed(), census.most());
+    let audit = audit::of(&user, &tenants, &executions);
+    println!("{} faults in {took:.0?}: {:?}", stage.faults.values().sum::<usize>(), stage.faults);
+    println!("{} target executions in {} executions", executions.len() * DATABASES, executions.len());
+    println!("{} were tried again; {} rows were collected", audit.repeated, audit.rows);
+    audit.outcomes.iter().for_each(|(outcome, count)| println!("{count:>8} {outcome}"));
+    println!("at most {} sessions of {MAX_CONNECTIONS}, {} inside a script", most.open, most.asleep);
+    let some = &audit.breaches[..audit.breaches.len().min(20)];
+    assert!(some.is_empty(), "{} breaches, such as {some:#?}", audit.breaches.len());
+    assert!(most.open.max(most.asleep) <= MAX_CONNECTIONS, "the server's limit was exceeded");
+    assert!(audit.repeated > 0, "no fault met a target");
+}
+
+fn job_of(Kind { mode, has_output }: Kind, tenants: &Tenants) -> Value {
+    // Enough tries that whatever may be repeated must succeed in the end.
+    let mut options = json!({"mode": mode, "retry": {"attempts": 1000, "initial": "50ms", "max": "200ms"}});
+    let mut statements = Vec::from_iter((mode != "read-only").then(|| slow_effect(0.01)));
+    if has_output {
+        options["output"] = output_in(&tenants.names[0]);
+        statements.push(THREE_ROWS.to_owned());
+    }
+    job(&statements.join(";\n"), options)
+}
