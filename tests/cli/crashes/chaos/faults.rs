@@ -23,8 +23,13 @@ pub enum Fault {
 }
 
 /// Each round deals all of these in a new order, so even a short run has every kind.
-const ROUND: [(Fault, usize); 5] =
-    [(Fault::Kill, 3), (Fault::Freeze, 3), (Fault::CutToTargets, 8), (Fault::CutToJobDatabase, 5), (Fault::Restart, 1)];
+const ROUND: [(Fault, usize); 5] = [
+    (Fault::Kill, 3),
+    (Fault::Freeze, 3),
+    (Fault::CutToTargets, 15),
+    (Fault::CutToJobDatabase, 8),
+    (Fault::Restart, 1),
+];
 
 pub struct Stage<'a> {
     pub faults: BTreeMap<Fault, usize>,

@@ -14,7 +14,8 @@ use crate::harness::Tenants;
 use faults::Stage;
 
 const DATABASES: usize = 200;
-const MAX_CONNECTIONS: usize = 24;
+/// High, because an agent records at most its share in one write, and that sets the pace of a long run.
+const MAX_CONNECTIONS: usize = 96;
 const TICK: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy)]
@@ -31,8 +32,8 @@ const KINDS: [Kind; 5] = [
     Kind { mode: "as-is", has_output: true },
 ];
 
-/// Two of each kind, so that there is work while an execution waits for a dead agent's lease.
-const JOBS: usize = 2 * KINDS.len();
+/// The kinds without an output come twice, so that there is work while an execution waits for a dead agent's lease.
+const JOBS: usize = 8;
 
 fn setting(name: &str, default: usize) -> usize {
     std::env::var(format!("SQLFLEET_CHAOS_{name}")).map_or(default, |text| text.parse().expect(name))
@@ -40,7 +41,7 @@ fn setting(name: &str, default: usize) -> usize {
 
 #[test]
 fn the_guarantees_hold() {
-    let (seed, least_faults, least_targets) = (setting("SEED", 1), setting("FAULTS", 20), setting("TARGETS", 2_000));
+    let (seed, least_faults, least_targets) = (setting("SEED", 1), setting("FAULTS", 30), setting("TARGETS", 1_600));
     println!("seed {seed}");
     let (job_server, mut tenants) = (Postgres::own(), many_tenants(DATABASES));
     let (user, job_database) = {
@@ -62,6 +63,9 @@ fn the_guarantees_hold() {
             for (number, id) in latest.iter_mut().enumerate().filter(|(_, id)| !active.contains(id)) {
                 (*id, last_start) = (user.start_job(&format!("j{number}")), Instant::now());
                 executions.push((id.clone(), KINDS[number % KINDS.len()]));
+                if executions.len() % 25 == 0 {
+                    println!("{:.0?}: {} executions started", began.elapsed(), executions.len());
+                }
             }
         }
         assert!(last_start.elapsed() < Duration::from_secs(120), "no execution ends");
@@ -69,6 +73,7 @@ fn the_guarantees_hold() {
         // The faults follow a timetable, so here it is time that is waited for.
         std::thread::sleep(TICK);
     }
+    println!("{:.0?}: no more faults", began.elapsed());
     stage.calm_down();
 
     let (took, most) = (began.elapsed(), census.most());
