@@ -2,6 +2,8 @@
 
 mod agent_cli;
 mod arguments;
+mod capacity_cli;
+mod chart;
 mod cli;
 mod commands;
 mod context;

@@ -20,6 +20,7 @@ mod run;
 pub mod saved_jobs;
 mod service;
 mod signals;
+pub mod simulate;
 mod summary;
 mod survey;
 pub mod text_file;
