@@ -11,7 +11,7 @@ use crate::harness::User;
 const AGENTS: usize = 3;
 const LEASE_MILLIS: u64 = 2_000;
 /// Shorter than the lease, so faults overlap.
-const MEAN_GAP_MILLIS: u64 = 600;
+const MEAN_GAP_MILLIS: u64 = 500;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {
