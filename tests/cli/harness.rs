@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
 use serde_json::Value;
 use sqlfleet_testkit::{PASSWORD, Server, output_of, wait_until};
 use tempfile::TempDir;
@@ -102,6 +103,12 @@ impl Running {
     pub fn limit_file_size(&self, bytes: &str) {
         let id = self.0.as_ref().unwrap().id();
         output_of(Command::new("prlimit").args([format!("--pid={id}"), format!("--fsize={bytes}:")]));
+    }
+
+    /// Whether it has ended, or is frozen.
+    pub fn is_down(&self) -> bool {
+        let states = WaitIdOptions::EXITED | WaitIdOptions::STOPPED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        waitid(WaitId::Pid(Pid::from_child(self.0.as_ref().unwrap())), states).unwrap().is_some()
     }
 
     pub fn finish(mut self) -> Ran {

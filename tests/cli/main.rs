@@ -5,6 +5,7 @@ mod api;
 mod capacity;
 mod commands;
 mod conformance;
+mod crashes;
 mod files;
 mod fleet_file;
 mod harness;

@@ -57,10 +57,16 @@ impl Writer {
                 self.release().await?;
                 continue;
             }
+            // Its predecessor may be frozen with the receipt locked. Asking for a permit afresh ends that session.
+            if self.has_permit && batch.iter().any(|parcel| parcel.claim.progress.predecessor.is_some()) {
+                self.release().await?;
+            }
             self.publish(&mut batch).await?;
             sqlfleet_hooks::reach("rows-published");
             let outcomes = batch.into_iter().map(|parcel| self.conclude(parcel)).collect();
-            if self.exchange(outcomes, self.has_permit, Vec::new()).await?.sessions == 0 {
+            let grant = self.exchange(outcomes, self.has_permit, Vec::new()).await?;
+            sqlfleet_hooks::reach("recorded");
+            if grant.sessions == 0 {
                 self.release().await?;
             }
         }
