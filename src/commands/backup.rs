@@ -56,6 +56,7 @@ pub fn restore(context: &Context, path: &Path, nothing_ran_since: bool) -> Outco
     if let Err(error) = context.service().and_then(|service| Ok(service.check_key()?)) {
         say(format_args!("warning: {error:#}"));
     }
+    say("The API's tokens are as they were then, so revoke again any that you have revoked since.");
     say(
         "Schedules are paused. Stop every agent of the old job database, apply your fleet file if it has changed since \
          the backup, and then run `sqlfleet agent resume`.",

@@ -37,7 +37,7 @@ fn selectors_narrow_a_purge_and_one_is_needed() {
         }
         purge(&site, &["--yes"]).exits(2).says("--job");
         purge(&site, &["--all", "--job", "good"]).exits(2);
-        purge(&site, &["--job", "nobody"]).exits(2).says("no job named");
+        purge(&site, &["--job", "nobody"]).exits(2).says("no job is named");
         purge(&site, &["--before", "2030"]).exits(2).says("give a date");
         purge(&site, &["--before", "2030-01-01T13:00+02:00"]).ok().says("Purged 0 executions.");
         purge(&site, &["--job", "GOOD", "--before", "2030-01-05"]).ok().says("Purged 1 execution.");

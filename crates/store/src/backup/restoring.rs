@@ -70,7 +70,9 @@ fn check_is_unused(tx: &mut Transaction<'_>, tables: &[Table]) -> Result<()> {
     if tx.one::<usize>("select count(*) from agents", params![])? > agents::dead(tx)?.len() {
         return Err(BackupError::InUse);
     }
-    for table in tables.iter().filter(|table| table.name != "settings" && !PROCESS_TABLES.contains(&&*table.name)) {
+    // An agent's first start makes a token.
+    let may_be_replaced = |table: &str| ["settings", "tokens"].contains(&table) || PROCESS_TABLES.contains(&table);
+    for table in tables.iter().filter(|table| !may_be_replaced(&table.name)) {
         if table.has_grown(tx.dialect)? {
             return Err(BackupError::NotEmpty);
         }
