@@ -12,7 +12,7 @@ use sqlfleet_engine::output::Format;
 use crate::agent_cli::AgentArgs;
 use crate::fleet_cli::{ApplyArgs, JobCommand};
 use crate::history_cli::{PurgeArgs, RetentionArgs};
-use crate::token_cli::TokenCommand;
+use crate::token_cli::{KeyCommand, TokenCommand};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -93,6 +93,9 @@ pub enum Command {
     /// Make, list and revoke the API's tokens
     #[command(subcommand)]
     Token(TokenCommand),
+    /// Manage the key that stored secrets are encrypted with
+    #[command(subcommand)]
+    Key(KeyCommand),
     /// List who changed or ran what, the newest first
     Audit {
         /// How many entries

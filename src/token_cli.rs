@@ -1,4 +1,4 @@
-//! The grammar of `token`.
+//! The grammar of `token` and `key`.
 
 use std::time::Duration;
 
@@ -27,4 +27,10 @@ pub enum TokenCommand {
     List,
     /// End a token, at once
     Revoke { name: String },
+}
+
+#[derive(Subcommand)]
+pub enum KeyCommand {
+    /// Encrypt every stored secret with a new key, which you have put before the old one
+    Rotate,
 }

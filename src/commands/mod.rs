@@ -21,6 +21,7 @@ use crate::capacity_cli::CapacityCommand;
 use crate::cli::{Cli, Command, ExecutionCommand};
 use crate::context::Context;
 use crate::exit::Outcome;
+use crate::token_cli::KeyCommand;
 
 pub fn run(Cli { command, mut global }: Cli) -> Outcome {
     // SQLFLEET_URL may well be set where an agent is started.
@@ -45,6 +46,7 @@ pub fn run(Cli { command, mut global }: Cli) -> Outcome {
         Command::Agent(AgentArgs { command: Some(command), .. }) => agent::steer(&context, command),
         Command::Agent(args) => serve::serve(&context, &args),
         Command::Token(command) => token::run(&context, command),
+        Command::Key(KeyCommand::Rotate) => token::rotate_key(&context),
         Command::Audit { limit } => token::audit(&context, limit),
         Command::Job(command) => job::run(&context, command),
         Command::Execution(ExecutionCommand::List { job, limit }) => execution::list(&context, job, limit),

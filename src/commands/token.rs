@@ -1,13 +1,13 @@
-//! `token` and `audit`.
+//! `token`, `key` and `audit`.
 
 use jiff::Timestamp;
 use sqlfleet_core::value::Value;
-use sqlfleet_engine::operations::{AuditEntry, CreateToken, ListAudit, ListTokens, RevokeToken, Token};
+use sqlfleet_engine::operations::{AuditEntry, CreateToken, ListAudit, ListTokens, RevokeToken, RotateKey, Token};
 
 use crate::context::Context;
 use crate::exit::{Exit, Outcome};
 use crate::listing::{self, Listing, optional};
-use crate::report::say;
+use crate::report::{count, say};
 use crate::token_cli::TokenCommand;
 
 pub fn run(context: &Context, command: TokenCommand) -> Outcome {
@@ -45,6 +45,12 @@ fn list(context: &Context, tokens: &[Token]) -> Result<(), crate::exit::Error> {
         })
     });
     listing::print(&rows, context.format)
+}
+
+pub fn rotate_key(context: &Context) -> Outcome {
+    let secrets = count(context.backend()?.perform(RotateKey {})?.secrets, "secret");
+    say(format_args!("Encrypted {secrets} with the new key. Only older backups still need the old one."));
+    Ok(Exit::Success)
 }
 
 pub fn audit(context: &Context, limit: u32) -> Outcome {

@@ -62,6 +62,8 @@ pub struct Step {
     pub source: Source,
     /// A variable that holds a password has no value here.
     pub variables: BTreeMap<String, Option<String>>,
+    /// The credential whose password each stands for.
+    pub secret_variables: BTreeMap<String, String>,
     pub target_groups: Vec<String>,
     /// Takes the place of the credentials of the groups' servers.
     pub credential: Option<String>,
@@ -98,6 +100,7 @@ impl Step {
             allow_use: false,
             source: Source::default(),
             variables: BTreeMap::new(),
+            secret_variables: BTreeMap::new(),
             target_groups: Vec::new(),
             credential: None,
             excludes: Vec::new(),
@@ -117,6 +120,7 @@ impl Step {
             is_saved: true,
             allow_use: saved.allow_use,
             variables: saved.variables.into_iter().map(|(name, value)| (name, Some(value))).collect(),
+            secret_variables: saved.secret_variables,
             target_groups: saved.target_groups,
             credential: saved.credential,
             timeout: saved.timeout,

@@ -5,13 +5,13 @@
 
 mod source;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use chacha20poly1305::aead::{Aead, Generate, KeyInit};
 use chacha20poly1305::{Key, XChaCha20Poly1305, XNonce};
-use secrecy::SecretString;
+use secrecy::{ExposeSecret, SecretString};
 use sqlfleet_store::{Store, StoreError};
 
 use crate::Service;
@@ -35,16 +35,22 @@ pub enum KeyError {
     File(String, std::io::Error),
     #[error("you have no data folder for the key; set SQLFLEET_KEY or SQLFLEET_KEY_FILE")]
     NoFolder,
+    #[error(
+        "the first key in {0} is the one in use; put a new one before it (`openssl rand -base64 32`), wherever an \
+         agent or `apply` reads it, and then rotate"
+    )]
+    NoNewKey(String),
     #[error("a stored secret is damaged; apply a fleet file that gives it again")]
     Damaged,
     #[error(transparent)]
     Store(#[from] StoreError),
 }
 
-/// Reads the key when it is first needed, and then keeps it.
+/// Reads the keys when one is needed that it doesn't have.
 pub struct Keyring {
     store: Arc<Store>,
-    cipher: OnceLock<Cipher>,
+    sealer: OnceLock<Cipher>,
+    openers: Mutex<Vec<Arc<Cipher>>>,
 }
 
 impl Service {
@@ -60,7 +66,7 @@ impl Service {
 
 impl Keyring {
     pub(crate) fn new(store: Arc<Store>) -> Self {
-        Self { store, cipher: OnceLock::new() }
+        Self { store, sealer: OnceLock::new(), openers: Mutex::default() }
     }
 
     pub fn open(&self, sealed: &str) -> Result<SecretString, KeyError> {
@@ -83,26 +89,46 @@ impl Keyring {
         self.sealer(Source::create).map(|cipher| (cipher.check.as_str(), cipher.source.as_str()))
     }
 
+    /// Encrypts every stored secret with the first key, and returns how many there are.
+    pub(crate) fn rotate(&self) -> Result<usize, KeyError> {
+        let (source, in_use) = (Source::find()?, self.store.key_check()?);
+        in_use.as_deref().map(|check| self.matching(check)).transpose()?;
+        let first = ciphers(&source)?.into_iter().next().filter(|first| Some(&first.check) != in_use.as_ref());
+        let first = first.ok_or_else(|| KeyError::NoNewKey(source.to_string()))?;
+        let reseal = |sealed: &str| Some(first.seal(self.open(sealed).ok()?.expose_secret()));
+        self.store.reseal(&first.check, reseal)?.ok_or(KeyError::Damaged)
+    }
+
+    /// The key in use stays so until a rotation, as some agent may not have the next one yet.
     fn sealer(&self, create: impl FnOnce(&Source) -> Result<Key, KeyError>) -> Result<&Cipher, KeyError> {
-        self.cipher(|source| match self.store.key_check()? {
-            Some(_) => Err(KeyError::Lost(source.to_string())),
-            None => create(source),
-        })
+        if let Some(cipher) = self.sealer.get() {
+            return Ok(cipher);
+        }
+        let (source, in_use) = (Source::find()?, self.store.key_check()?);
+        let mut ciphers = ciphers(&source)?;
+        let cipher = match (ciphers.iter().position(|cipher| Some(&cipher.check) == in_use.as_ref()), in_use) {
+            (at, _) if !ciphers.is_empty() => ciphers.remove(at.unwrap_or(0)),
+            (_, Some(_)) => return Err(KeyError::Lost(source.to_string())),
+            (_, None) => Cipher::new(&create(&source)?, source.to_string()),
+        };
+        Ok(self.sealer.get_or_init(|| cipher))
     }
 
-    fn matching(&self, check: &str) -> Result<&Cipher, KeyError> {
-        let cipher = self.cipher(|source| Err(KeyError::Lost(source.to_string())))?;
-        if cipher.check == check { Ok(cipher) } else { Err(KeyError::Different(cipher.source.clone())) }
-    }
-
-    fn cipher(&self, if_missing: impl FnOnce(&Source) -> Result<Key, KeyError>) -> Result<&Cipher, KeyError> {
-        if let Some(cipher) = self.cipher.get() {
+    fn matching(&self, check: &str) -> Result<Arc<Cipher>, KeyError> {
+        let mut openers = self.openers.lock().unwrap_or_else(PoisonError::into_inner);
+        let find = |openers: &[Arc<Cipher>]| openers.iter().find(|cipher| cipher.check == check).cloned();
+        if let Some(cipher) = find(&openers) {
             return Ok(cipher);
         }
         let source = Source::find()?;
-        let key = source.read()?.map_or_else(|| if_missing(&source), Ok)?;
-        Ok(self.cipher.get_or_init(|| Cipher::new(&key, source.to_string())))
+        *openers = ciphers(&source)?.into_iter().map(Arc::new).collect();
+        let error = if openers.is_empty() { KeyError::Lost } else { KeyError::Different };
+        find(&openers).ok_or_else(|| error(source.to_string()))
     }
+}
+
+fn ciphers(source: &Source) -> Result<Vec<Cipher>, KeyError> {
+    Ok(source.read()?.iter().map(|key| Cipher::new(key, source.to_string())).collect())
 }
 
 /// The check value of the key that sealed it.
@@ -140,8 +166,6 @@ impl Cipher {
 
 #[cfg(test)]
 mod tests {
-    use secrecy::ExposeSecret;
-
     use super::*;
 
     #[test]

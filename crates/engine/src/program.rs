@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use sqlfleet_core::Engine;
 use sqlfleet_core::masking::Secrets;
-use sqlfleet_core::script::{Rules, Script, ScriptError, Variables};
+use sqlfleet_core::script::{Literal, Rules, Script, ScriptError, Variables};
 use sqlfleet_core::step::{Mode, Step};
 
 pub struct Program {
@@ -26,7 +26,7 @@ impl Program {
         engines: impl IntoIterator<Item = Engine>,
     ) -> Result<Self, ScriptError> {
         let given = step.variables.iter().filter_map(|(name, value)| Some((name.as_str(), value.as_deref()?)));
-        let variables = Variables::new(given)?;
+        let variables = Variables::new(given.chain(step.secret_variables.keys().map(|name| (name.as_str(), ""))))?;
         let mut secrets = Secrets::default();
         let masked_script = secrets.mask_script(&script).into_owned();
         step.source.masked = masked_script != *script;
@@ -38,6 +38,12 @@ impl Program {
         let mut program = Self { step, masked_script, secrets, variables, script, compiled: BTreeMap::new() };
         engines.into_iter().try_for_each(|engine| program.check_for(engine))?;
         Ok(program)
+    }
+
+    /// Gives a secret variable its value, which is always text.
+    pub(crate) fn grant(&mut self, name: &str, secret: &str) {
+        self.variables.set(name, Literal::Text(secret.to_owned()));
+        self.secrets.add(secret);
     }
 
     pub fn check_for(&mut self, engine: Engine) -> Result<(), ScriptError> {

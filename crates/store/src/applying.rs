@@ -57,7 +57,7 @@ impl Store {
     }
 }
 
-fn announce(tx: &mut Transaction<'_>) -> Result<()> {
+pub(crate) fn announce(tx: &mut Transaction<'_>) -> Result<()> {
     tx.ring(Topic::Work);
     tx.execute("update counters set revision = revision + 1", params![]).map(drop)
 }

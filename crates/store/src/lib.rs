@@ -24,6 +24,7 @@ mod purging;
 mod registry;
 mod reopening;
 mod rescue;
+mod resealing;
 mod retiring;
 mod saved_jobs;
 mod settings;

@@ -3,6 +3,7 @@
 mod commands;
 mod protocol;
 mod rights;
+mod secrets;
 
 use serde_json::Value;
 

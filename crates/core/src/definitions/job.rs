@@ -31,6 +31,8 @@ pub struct JobStep {
     pub allow_use: bool,
     /// By their names in lower case.
     pub variables: BTreeMap<String, String>,
+    /// The same for those that stand for a credential's password, with that credential's name.
+    pub secret_variables: BTreeMap<String, String>,
     pub timeout: Duration,
     pub retry: RetryPolicy,
     /// The most targets at once in each pool, or on each server for the databases in no pool.
@@ -48,6 +50,7 @@ impl JobStep {
             mode: Mode::AsIs,
             allow_use: false,
             variables: BTreeMap::new(),
+            secret_variables: BTreeMap::new(),
             timeout: Duration::from_secs(12 * 3600),
             retry: RetryPolicy::with_retries(10),
             max_parallelism: None,

@@ -77,7 +77,7 @@ impl Fleet {
         Login { driver: driver_for(address, Access { password: password.clone(), ..self.access.clone() }), password }
     }
 
-    fn password_of(&self, name: &str) -> Result<Option<SecretString>, Failure> {
+    pub(crate) fn password_of(&self, name: &str) -> Result<Option<SecretString>, Failure> {
         let registry = self.registry();
         let missing = |place: &str, why: &dyn std::fmt::Display| {
             Failure::new(Cause::NoPassword, format!("the password of credential {name} is in {place}: {why}"))

@@ -121,8 +121,7 @@ impl<'a> Checker<'a> {
                 report(format!("output: server {} {NO_LOGIN}", output.server));
             }
         }
-        let variables = step.variables.iter().map(|(name, value)| (name.clone(), Some(value.clone()))).collect();
-        let options = Step { allow_use: step.allow_use, variables, ..Step::new(step.mode) };
+        let options = Step::of_job(step.clone(), None);
         let engines = BTreeSet::from_iter(groups().flat_map(|group| &group.engines).copied());
         let candidates = if engines.is_empty() { all_engines } else { &engines };
         let errors = Vec::from_iter(candidates.iter().filter_map(|engine| compile(&options, script, *engine).err()));

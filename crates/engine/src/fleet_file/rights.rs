@@ -55,7 +55,7 @@ fn what_an_admin_granted(fleet: &Fleet, registry: &Registry, job: &Job) -> Optio
             .output
             .as_ref()
             .is_some_and(|output| fleet.names_job_database(registry, &output.server, &output.database));
-        if script.sealed.is_some() {
+        if script.sealed.is_some() || !step.secret_variables.is_empty() {
             Some("holds a secret")
         } else {
             (is_output || groups.any(|group| fleet.group_names_job_database(registry, group)))

@@ -32,19 +32,21 @@ impl Source {
         path.map(Self::File).ok_or(KeyError::NoFolder)
     }
 
-    /// `None` if the file does not exist.
-    pub fn read(&self) -> Result<Option<Key>, KeyError> {
+    /// There is more than one during a rotation, and none if the file does not exist.
+    pub fn read(&self) -> Result<Vec<Key>, KeyError> {
         let text = match self {
             Self::Variable(text) => text.clone(),
             Self::File(path) => match read_file(path) {
                 Ok((_, mode)) if mode & 0o077 != 0 => return Err(KeyError::Exposed(self.to_string())),
                 Ok((text, _)) => text,
-                Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+                Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
                 Err(error) => return Err(KeyError::File(self.to_string(), error)),
             },
         };
-        let key = BASE64.decode(text.trim_ascii()).ok().and_then(|bytes| Key::try_from(bytes.as_slice()).ok());
-        key.map(Some).ok_or_else(|| KeyError::Malformed(self.to_string()))
+        let words = text.split(|byte| byte.is_ascii_whitespace() || *byte == b',').filter(|word| !word.is_empty());
+        let keys: Option<Vec<Key>> =
+            words.map(|word| Key::try_from(BASE64.decode(word).ok()?.as_slice()).ok()).collect();
+        keys.filter(|keys| !keys.is_empty()).ok_or_else(|| KeyError::Malformed(self.to_string()))
     }
 
     /// Of two processes that do this at once, both get the key of the first.
@@ -52,7 +54,7 @@ impl Source {
         if let Self::File(path) = self {
             write_new(path).map_err(|error| KeyError::File(self.to_string(), error))?;
         }
-        self.read()?.ok_or_else(|| KeyError::File(self.to_string(), ErrorKind::NotFound.into()))
+        self.read()?.pop().ok_or_else(|| KeyError::File(self.to_string(), ErrorKind::NotFound.into()))
     }
 }
 

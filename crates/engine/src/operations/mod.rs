@@ -10,6 +10,7 @@ mod fleet;
 mod history;
 mod hosted;
 mod jobs;
+mod key;
 mod problem;
 mod retries;
 mod targets;
@@ -30,6 +31,7 @@ pub use fleet::*;
 pub use history::*;
 pub use hosted::{GetResult, Hosted, RunResult};
 pub use jobs::*;
+pub use key::RotateKey;
 pub use problem::Problem;
 pub use retries::{PreviewRetry, Retry, RetryPreview};
 pub use targets::{CheckTargets, NotListed, Preview, PreviewTargets};
@@ -73,7 +75,7 @@ pub fn visit_all(visitor: &mut impl Visitor) {
         ListExecutions, GetExecution, GetSummary, ListTargets, Cancel, PreviewRetry, Retry,
         Purge, GetRetention, SetRetention,
         ListAgents, ResizeAgents, PauseSchedules, ResumeSchedules,
-        WhoAmI, CreateToken, ListTokens, RevokeToken, ListAudit,
+        WhoAmI, CreateToken, ListTokens, RevokeToken, ListAudit, RotateKey,
     );
 }
 

@@ -48,5 +48,11 @@ pub fn program(
         Some(sealed) => service.fleet.unseal(sealed)?.expose_secret().into(),
         None => script.text.into(),
     };
-    Program::new(step, text, engines).map_err(|error| Failure::new(Cause::Refused, error.to_string()))
+    let mut program =
+        Program::new(step, text, engines).map_err(|error| Failure::new(Cause::Refused, error.to_string()))?;
+    for (name, credential) in program.step.secret_variables.clone() {
+        let none = || Failure::new(Cause::NoPassword, format!("credential {credential} has no password for $({name})"));
+        program.grant(&name, service.fleet.password_of(&credential)?.ok_or_else(none)?.expose_secret());
+    }
+    Ok(program)
 }

@@ -18,7 +18,7 @@ const KEYS: &[&str] = &["description", "enabled", "schedule", "steps"];
 #[rustfmt::skip]
 const STEP_KEYS: &[&str] = &[
     "name", "target_group", "sql", "file", "encoding", "mode", "credential", "timeout", "retry", "max_parallelism",
-    "variables", "allow_use", "output",
+    "variables", "secret_variables", "allow_use", "output",
 ];
 const RETRY_KEYS: &[&str] = &["attempts", "initial", "max", "multiplier", "on"];
 const OUTPUT_KEYS: &[&str] = &["server", "database", "table", "credential"];
@@ -65,11 +65,19 @@ impl Reader<'_> {
         if mode == Mode::ExactlyOnce {
             fields.forbid("output", "mode: exactly-once");
         }
+        let mut names = Names::default();
+        let variables = variables(fields.get("variables"), &mut names, |entry| {
+            entry.any_text().and_then(|value| without_password(entry, value)).map(str::to_owned)
+        });
+        let secret_variables = self::variables(fields.get("secret_variables"), &mut names, |entry| {
+            self.reference(Kind::Credential, entry.secret())
+        });
         JobStep {
             credential: self.credential_in(fields, "credential"),
             mode,
             allow_use: fields.get("allow_use").and_then(Field::flag).unwrap_or(usual.allow_use),
-            variables: fields.get("variables").and_then(variables).unwrap_or_default(),
+            variables,
+            secret_variables,
             timeout: fields.get("timeout").and_then(Field::duration).unwrap_or(usual.timeout),
             retry: fields.get("retry").and_then(|field| retry(field, &usual.retry)).unwrap_or(usual.retry),
             max_parallelism: fields.get("max_parallelism").and_then(|most| most.number(1..=10_000)),
@@ -102,7 +110,8 @@ impl Reader<'_> {
             fields.get("variables").filter(|it| it.is_mapping()).and_then(Field::entries).unwrap_or_default()
         {
             if secrets.variables.iter().any(|name| name.eq_ignore_ascii_case(variable.key)) {
-                variable.refuse::<()>("the script uses it as a password; write that in the script, which is encrypted");
+                variable
+                    .refuse::<()>("the script uses it as a password; name a credential for it in `secret_variables`");
             }
         }
         if let Some(saved) = saved.filter(|saved| saved.text == text) {
@@ -134,14 +143,16 @@ impl Reader<'_> {
     }
 }
 
-fn variables(field: Field<'_>) -> Option<BTreeMap<String, String>> {
-    let mut names = Names::default();
+fn variables(
+    field: Option<Field<'_>>,
+    names: &mut Names,
+    value: impl Fn(Field<'_>) -> Option<String>,
+) -> BTreeMap<String, String> {
     let variable = |entry: Field<'_>| {
         names.define(entry.key, entry)?;
-        let value = entry.any_text().and_then(|value| without_password(entry, value));
-        Some((entry.key.to_ascii_lowercase(), value.unwrap_or_default().to_owned()))
+        Some((entry.key.to_ascii_lowercase(), value(entry).unwrap_or_default()))
     };
-    Some(field.entries()?.into_iter().filter_map(variable).collect())
+    field.and_then(Field::entries).unwrap_or_default().into_iter().filter_map(variable).collect()
 }
 
 fn retry(field: Field<'_>, usual: &RetryPolicy) -> Option<RetryPolicy> {
