@@ -65,9 +65,9 @@ fn capped(mut fleet: Value, max_connections: usize) -> Value {
     fleet
 }
 
-/// The table `collected`, in a database of the server `main`.
-fn output_in(database: &str) -> Value {
-    json!({"server": "main", "database": database, "table": "collected"})
+/// The table `collected` in the first of these databases, which are on the saved server of this name.
+fn output_on(server: &str, tenants: &Tenants) -> Value {
+    json!({"server": server, "database": tenants.names[0], "table": "collected"})
 }
 
 impl Agent {

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use sqlfleet_testkit::{Mariadb, Postgres, Server, Sqlite, wait_until};
 
-use super::{COUNT, SHORT_LEASE, THREE_ROWS, output_in, user_on_postgres};
+use super::{COUNT, SHORT_LEASE, THREE_ROWS, output_on, user_on_postgres};
 use crate::agents::{outcomes, step};
 use crate::harness::{Tenants, User};
 
@@ -46,6 +46,7 @@ fn idempotent_runs_at_least_once() {
 
 #[test]
 fn exactly_once_runs_once() {
+    // In this order the freeze at `script-sent` misses SQLite, where nobody can take a frozen process's lock.
     try_each(
         "exactly-once",
         &[
@@ -106,7 +107,7 @@ fn try_one(mode: &str, (point, outcome, states): &Case, fault: Fault, server: &d
     let tenants = Tenants::new(server, 1);
     let (first, state) = match mode {
         "read-only" => {
-            let options = json!({"mode": mode, "output": output_in(&tenants.names[0])});
+            let options = json!({"mode": mode, "output": output_on("main", &tenants)});
             (step("first", THREE_ROWS, options), "select n from collected order by n")
         }
         _ => (step("first", COUNT, json!({"mode": mode})), "select n from marks order by n"),

@@ -3,7 +3,7 @@
 use serde_json::json;
 use sqlfleet_testkit::{Postgres, wait_until};
 
-use super::{COUNT, SHORT_LEASE, THREE_ROWS, capped, output_in, user_on, user_on_postgres};
+use super::{COUNT, SHORT_LEASE, THREE_ROWS, capped, many_tenants, output_on, user_on, user_on_postgres};
 use crate::agents::{job, outcomes};
 use crate::harness::{Tenants, User};
 
@@ -32,7 +32,7 @@ fn rows(output: &Tenants) -> String {
 #[test]
 fn an_agent_frozen_while_publishing_holds_up_nobody_and_adds_no_row() {
     let (user, tenants, output) = (user_on_postgres(), Tenants::new(Postgres::shared(), 1), output());
-    let options = json!({"mode": "read-only", "output": output_in(&output.names[0])});
+    let options = json!({"mode": "read-only", "output": output_on("main", &output)});
     user.apply(&tenants.fleet(json!({"j": job(THREE_ROWS, options)})));
     let frozen = user.agent_with(&[SHORT_LEASE], &[]);
     let id = while_publishing(&user, &output, || frozen.process.signal("STOP"));
@@ -45,10 +45,8 @@ fn an_agent_frozen_while_publishing_holds_up_nobody_and_adds_no_row() {
 #[test]
 fn a_publisher_that_is_busy_already_also_ends_a_frozen_ones_transaction() {
     let (user, output) = (user_on_postgres(), output());
-    let tenants = super::many_tenants(200);
-    let mut into = output_in(&output.names[0]);
-    into["server"] = json!("central");
-    let options = json!({"mode": "read-only", "output": into});
+    let tenants = many_tenants(200);
+    let options = json!({"mode": "read-only", "output": output_on("central", &output)});
     let mut fleet = capped(tenants.fleet(json!({"j": job("select sleep(0.1) as n", options)})), 2);
     // With fewer than eight sessions an agent has one publisher, and the steady rows never let it rest.
     fleet["servers"]["central"] = output.saved_server();
@@ -64,7 +62,7 @@ fn a_publisher_that_is_busy_already_also_ends_a_frozen_ones_transaction() {
 #[test]
 fn an_as_is_script_whose_rows_die_with_the_agent_is_reported_as_applied() {
     let ((user, jobs), tenants, output) = (user_on(Postgres::shared()), Tenants::new(Postgres::shared(), 1), output());
-    let options = json!({"output": output_in(&output.names[0])});
+    let options = json!({"output": output_on("main", &output)});
     user.apply(&tenants.fleet(json!({"j": job(&tenants.script(&[COUNT, THREE_ROWS]), options)})));
     let killed = user.agent_with(&[SHORT_LEASE], &[]);
     let id = while_publishing(&user, &output, || {
@@ -81,7 +79,7 @@ fn an_as_is_script_whose_rows_die_with_the_agent_is_reported_as_applied() {
 #[test]
 fn an_as_is_script_is_not_repeated_for_rows_that_were_published_but_not_recorded() {
     let (user, tenants, output) = (User::new(), Tenants::new(Postgres::shared(), 1), output());
-    let options = json!({"output": output_in(&output.names[0])});
+    let options = json!({"output": output_on("main", &output)});
     user.apply(&tenants.fleet(json!({"j": job(&tenants.script(&[COUNT, THREE_ROWS]), options)})));
     let killed = user.agent_with(&[("SQLFLEET_TEST_FAULT", "rows-published:KILL")], &[]);
     let id = user.start_job("j");

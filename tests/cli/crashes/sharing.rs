@@ -1,11 +1,9 @@
 //! Several healthy agents on one PostgreSQL job database.
 
-use std::collections::HashSet;
-
 use serde_json::json;
-use sqlfleet_testkit::{Mariadb, Postgres, wait_until};
+use sqlfleet_testkit::{Mariadb, Postgres, Server, Sqlite, wait_until};
 
-use super::{COUNT, assert_one_effect_each, capped, many_tenants, slow_effect, user_on_postgres};
+use super::{COUNT, assert_one_effect_each, capped, many_tenants, output_on, slow_effect, user_on_postgres};
 use crate::agents::{job, outcomes};
 use crate::harness::Tenants;
 
@@ -20,6 +18,21 @@ fn agents_share_the_targets_of_one_execution() {
     assert_eq!(user.ended(&id)["lifecycle"], "Canceled");
     wait_until("every agent has stopped its statements", || tenants.sessions() == 0);
     assert_eq!(tenants.marks(), ["1"; 6]);
+}
+
+#[test]
+fn agents_that_each_find_the_output_missing_fill_one_table() {
+    let tenants = many_tenants(6);
+    for server in [Postgres::shared() as &dyn Server, Mariadb::shared(), &Sqlite::own()] {
+        let (user, output) = (user_on_postgres(), Tenants::new(server, 1));
+        let options = json!({"mode": "read-only", "output": output_on("central", &output)});
+        let mut fleet = tenants.fleet(json!({"j": job("select sleep(0.5) as n", options)}));
+        fleet["servers"]["central"] = output.saved_server();
+        user.apply(&fleet);
+        let _agents = [(); 3].map(|()| user.agent(&["--concurrency", "2"]));
+        user.run_job("j").ok();
+        assert_eq!(output.sql(0, "select target_database_name from collected order by 1"), tenants.names);
+    }
 }
 
 #[test]
@@ -50,8 +63,8 @@ fn a_servers_limit_holds_across_jobs_and_agents() {
     let _agents = [(); 2].map(|()| user.agent(&["--concurrency", "7"]));
     let census = Mariadb::shared().census(&tenants.prefix);
     let ids = modes.map(|mode| user.start_job(mode));
-    let lifecycles = HashSet::<_>::from_iter(ids.iter().map(|id| user.ended(id)["lifecycle"].clone()));
-    assert_eq!((lifecycles, census.most().open), (HashSet::from([json!("Succeeded")]), 8));
+    ids.iter().for_each(|id| assert_eq!(user.ended(id)["lifecycle"], "Succeeded"));
+    assert_eq!(census.most().open, 8);
     assert_one_effect_each(&tenants, &ids);
     wait_until("no session is left", || tenants.sessions() == 0);
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 use sqlfleet_testkit::{Mariadb, Postgres, Proxy};
 
-use super::{THREE_ROWS, capped, many_tenants, output_in, slow_effect, user_on};
+use super::{THREE_ROWS, capped, many_tenants, output_on, slow_effect, user_on};
 use crate::agents::job;
 use crate::harness::Tenants;
 use faults::Stage;
@@ -94,7 +94,7 @@ fn job_of(Kind { mode, has_output }: Kind, tenants: &Tenants) -> Value {
     let mut options = json!({"mode": mode, "retry": {"attempts": 1000, "initial": "50ms", "max": "200ms"}});
     let mut statements = Vec::from_iter((mode != "read-only").then(|| slow_effect(0.01)));
     if has_output {
-        options["output"] = output_in(&tenants.names[0]);
+        options["output"] = output_on("main", tenants);
         statements.push(THREE_ROWS.to_owned());
     }
     job(&statements.join(";\n"), options)
