@@ -65,6 +65,13 @@ fn capped(mut fleet: Value, max_connections: usize) -> Value {
     fleet
 }
 
+/// Adds the server of these databases, as `central`.
+fn with_central(mut fleet: Value, tenants: &Tenants, max_connections: usize) -> Value {
+    fleet["servers"]["central"] = tenants.saved_server();
+    fleet["servers"]["central"]["max_connections"] = json!(max_connections);
+    fleet
+}
+
 /// The table `collected` in the first of these databases, which are on the saved server of this name.
 fn output_on(server: &str, tenants: &Tenants) -> Value {
     json!({"server": server, "database": tenants.names[0], "table": "collected"})

@@ -3,7 +3,7 @@
 use serde_json::json;
 use sqlfleet_testkit::{Postgres, wait_until};
 
-use super::{COUNT, SHORT_LEASE, THREE_ROWS, capped, many_tenants, output_on, user_on, user_on_postgres};
+use super::{COUNT, SHORT_LEASE, THREE_ROWS, capped, many_tenants, output_on, user_on, user_on_postgres, with_central};
 use crate::agents::{job, outcomes};
 use crate::harness::{Tenants, User};
 
@@ -47,11 +47,9 @@ fn a_publisher_that_is_busy_already_also_ends_a_frozen_ones_transaction() {
     let (user, output) = (user_on_postgres(), output());
     let tenants = many_tenants(200);
     let options = json!({"mode": "read-only", "output": output_on("central", &output)});
-    let mut fleet = capped(tenants.fleet(json!({"j": job("select sleep(0.1) as n", options)})), 2);
+    let fleet = capped(tenants.fleet(json!({"j": job("select sleep(0.1) as n", options)})), 2);
     // With fewer than eight sessions an agent has one publisher, and the steady rows never let it rest.
-    fleet["servers"]["central"] = output.saved_server();
-    fleet["servers"]["central"]["max_connections"] = json!(4);
-    user.apply(&fleet);
+    user.apply(&with_central(fleet, &output, 4));
     let frozen = user.agent_with(&[SHORT_LEASE], &["--concurrency", "1"]);
     let id = while_publishing(&user, &output, || frozen.process.signal("STOP"));
     let _survivor = user.agent(&[]);

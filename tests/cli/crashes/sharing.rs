@@ -3,7 +3,9 @@
 use serde_json::json;
 use sqlfleet_testkit::{Mariadb, Postgres, Server, Sqlite, wait_until};
 
-use super::{COUNT, assert_one_effect_each, capped, many_tenants, output_on, slow_effect, user_on_postgres};
+use super::{
+    COUNT, assert_one_effect_each, capped, many_tenants, output_on, slow_effect, user_on_postgres, with_central,
+};
 use crate::agents::{job, outcomes};
 use crate::harness::Tenants;
 
@@ -26,9 +28,8 @@ fn agents_that_each_find_the_output_missing_fill_one_table() {
     for server in [Postgres::shared() as &dyn Server, Mariadb::shared(), &Sqlite::own()] {
         let (user, output) = (user_on_postgres(), Tenants::new(server, 1));
         let options = json!({"mode": "read-only", "output": output_on("central", &output)});
-        let mut fleet = tenants.fleet(json!({"j": job("select sleep(0.5) as n", options)}));
-        fleet["servers"]["central"] = output.saved_server();
-        user.apply(&fleet);
+        let fleet = tenants.fleet(json!({"j": job("select sleep(0.5) as n", options)}));
+        user.apply(&with_central(fleet, &output, 16));
         let _agents = [(); 3].map(|()| user.agent(&["--concurrency", "2"]));
         user.run_job("j").ok();
         assert_eq!(output.sql(0, "select target_database_name from collected order by 1"), tenants.names);

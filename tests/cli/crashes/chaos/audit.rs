@@ -17,11 +17,11 @@ pub struct Audit {
     pub rows: usize,
 }
 
-pub fn of(user: &User, tenants: &Tenants, executions: &[(String, Kind)]) -> Audit {
+pub fn of(user: &User, tenants: &Tenants, output: &Tenants, executions: &[(String, Kind)]) -> Audit {
     // Both by `database|execution`.
     let (mut counts, mut rows) = (HashMap::<String, usize>::new(), HashMap::<String, Vec<String>>::new());
     effects(tenants).into_iter().for_each(|effect| *counts.entry(effect).or_default() += 1);
-    for row in tenants.sql(0, "select target_database_name, job_execution_id, n from collected order by n") {
+    for row in output.sql(0, "select target_database_name, job_execution_id, n from collected order by n") {
         let (key, n) = row.rsplit_once('|').unwrap();
         rows.entry(key.to_owned()).or_default().push(n.to_owned());
     }

@@ -8,7 +8,7 @@ use sqlfleet_testkit::{Postgres, Proxy, Server, wait_until};
 use crate::agents::Agent;
 use crate::harness::User;
 
-const AGENTS: usize = 3;
+pub const AGENTS: usize = 3;
 const LEASE_MILLIS: u64 = 2_000;
 /// Shorter than the lease, so faults overlap.
 const MEAN_GAP_MILLIS: u64 = 500;
@@ -18,15 +18,17 @@ pub enum Fault {
     Kill,
     Freeze,
     CutToTargets,
+    CutToOutput,
     CutToJobDatabase,
     Restart,
 }
 
 /// Each round deals all of these in a new order, so even a short run has every kind.
-const ROUND: [(Fault, usize); 5] = [
+const ROUND: [(Fault, usize); 6] = [
     (Fault::Kill, 3),
     (Fault::Freeze, 3),
-    (Fault::CutToTargets, 15),
+    (Fault::CutToTargets, 11),
+    (Fault::CutToOutput, 4),
     (Fault::CutToJobDatabase, 8),
     (Fault::Restart, 1),
 ];
@@ -41,13 +43,20 @@ pub struct Stage<'a> {
     down_until: Option<Instant>,
     to_job_database: Proxy,
     to_targets: Proxy,
+    to_output: Proxy,
     random: fastrand::Rng,
     round: Vec<Fault>,
     next_fault: Instant,
 }
 
 impl<'a> Stage<'a> {
-    pub fn new(user: &'a User, job_server: Postgres, job_database: String, to_targets: Proxy, seed: u64) -> Self {
+    pub fn new(
+        user: &'a User,
+        job_server: Postgres,
+        job_database: String,
+        [to_targets, to_output]: [Proxy; 2],
+        seed: u64,
+    ) -> Self {
         let mut stage = Self {
             faults: BTreeMap::new(),
             user,
@@ -57,6 +66,7 @@ impl<'a> Stage<'a> {
             job_database,
             down_until: None,
             to_targets,
+            to_output,
             random: fastrand::Rng::with_seed(seed),
             round: Vec::new(),
             next_fault: Instant::now() + Duration::from_secs(1),
@@ -89,17 +99,21 @@ impl<'a> Stage<'a> {
 
     /// Waits, with no new faults and no repair by hand, until every execution has ended.
     pub fn calm_down(&mut self) {
-        wait_until("no execution is active", || {
-            std::thread::sleep(super::TICK);
-            self.mend();
-            self.active_executions().is_some_and(|active| active.is_empty())
-        });
+        // One by one, so that a slow machine has the time that it needs.
+        for left in (0..super::JOBS).rev() {
+            wait_until("no execution is left active", || {
+                std::thread::sleep(super::TICK);
+                self.mend();
+                self.active_executions().is_some_and(|active| active.len() <= left)
+            });
+        }
     }
 
     fn is_possible(&self, fault: Fault) -> bool {
         match fault {
             Fault::Kill | Fault::Freeze => self.agents.iter().any(|(_, thaw)| thaw.is_none()),
             Fault::CutToTargets => !self.to_targets.is_armed(),
+            Fault::CutToOutput => !self.to_output.is_armed(),
             Fault::CutToJobDatabase => !self.to_job_database.is_armed(),
             Fault::Restart => self.down_until.is_none(),
         }
@@ -117,6 +131,7 @@ impl<'a> Stage<'a> {
                 *thaw = after(LEASE_MILLIS + length);
             }
             Fault::CutToTargets => self.to_targets.lose_answers(cuts),
+            Fault::CutToOutput => self.to_output.lose_answers(cuts),
             Fault::CutToJobDatabase => self.to_job_database.lose_answers(cuts),
             Fault::Restart => {
                 self.job_server.crash();

@@ -6,16 +6,17 @@ mod faults;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
-use sqlfleet_testkit::{Mariadb, Postgres, Proxy};
+use sqlfleet_testkit::{Census, Mariadb, Postgres, Proxy};
 
-use super::{THREE_ROWS, capped, many_tenants, output_on, slow_effect, user_on};
+use super::{THREE_ROWS, capped, many_tenants, output_on, slow_effect, user_on, with_central};
 use crate::agents::job;
 use crate::harness::Tenants;
-use faults::Stage;
+use faults::{AGENTS, Stage};
 
 const DATABASES: usize = 200;
 /// High, because an agent records at most its share in one write, and that sets the pace of a long run.
 const MAX_CONNECTIONS: usize = 96;
+const OUTPUT_CONNECTIONS: usize = 4;
 const TICK: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy)]
@@ -48,14 +49,14 @@ fn the_guarantees_hold() {
         let (user, jobs) = user_on(&job_server);
         (user, jobs.names[0].clone())
     };
-    let to_targets = Proxy::to(Mariadb::shared().port);
-    tenants.all = Mariadb::target_through(to_targets.port, "*");
-    tenants.sql(0, "create table collected (n int, target_database_name char(64), job_execution_id char(36))");
-    let jobs = (0..JOBS).map(|number| (format!("j{number}"), job_of(KINDS[number % KINDS.len()], &tenants)));
-    user.apply(&capped(tenants.fleet(jobs.collect()), MAX_CONNECTIONS));
+    // Through a proxy of its own the output is another server, whose control sessions can't be taken for targets'.
+    let (mut output, proxies) = (many_tenants(1), [(); 2].map(|()| Proxy::to(Mariadb::shared().port)));
+    [tenants.all, output.all] = proxies.each_ref().map(|proxy| Mariadb::target_through(proxy.port, "*"));
+    output.sql(0, "create table collected (n int, target_database_name char(64), job_execution_id char(36))");
+    user.apply(&fleet(&tenants, &output));
 
-    let (census, began) = (Mariadb::shared().census(&tenants.prefix), Instant::now());
-    let mut stage = Stage::new(&user, job_server, job_database, to_targets, seed as u64);
+    let (censuses, began) = ([&tenants, &output].map(|of| Mariadb::shared().census(&of.prefix)), Instant::now());
+    let mut stage = Stage::new(&user, job_server, job_database, proxies, seed as u64);
     let (mut executions, mut latest) = (Vec::new(), vec![String::new(); JOBS]);
     let mut last_start = Instant::now();
     while stage.faults.values().sum::<usize>() < least_faults || executions.len() * DATABASES < least_targets {
@@ -76,25 +77,32 @@ fn the_guarantees_hold() {
     println!("{:.0?}: no more faults", began.elapsed());
     stage.calm_down();
 
-    let (took, most) = (began.elapsed(), census.most());
-    let audit = audit::of(&user, &tenants, &executions);
+    let (took, [most, at_output]) = (began.elapsed(), censuses.map(Census::most));
+    let audit = audit::of(&user, &tenants, &output, &executions);
     println!("{} faults in {took:.0?}: {:?}", stage.faults.values().sum::<usize>(), stage.faults);
     println!("{} target executions in {} executions", executions.len() * DATABASES, executions.len());
     println!("{} were tried again; {} rows were collected", audit.repeated, audit.rows);
     audit.outcomes.iter().for_each(|(outcome, count)| println!("{count:>8} {outcome}"));
     println!("at most {} sessions of {MAX_CONNECTIONS}, {} inside a script", most.open, most.asleep);
+    println!("at most {} sessions at the output, of {OUTPUT_CONNECTIONS} and a control session each", at_output.open);
     let some = &audit.breaches[..audit.breaches.len().min(20)];
     assert!(some.is_empty(), "{} breaches, such as {some:#?}", audit.breaches.len());
     assert!(most.open.max(most.asleep) <= MAX_CONNECTIONS, "the server's limit was exceeded");
+    assert!(at_output.open <= OUTPUT_CONNECTIONS + AGENTS, "the output's limit was exceeded");
     assert!(audit.repeated > 0, "no fault met a target");
 }
 
-fn job_of(Kind { mode, has_output }: Kind, tenants: &Tenants) -> Value {
+fn fleet(tenants: &Tenants, output: &Tenants) -> Value {
+    let jobs = (0..JOBS).map(|number| (format!("j{number}"), job_of(KINDS[number % KINDS.len()], output)));
+    with_central(capped(tenants.fleet(jobs.collect()), MAX_CONNECTIONS), output, OUTPUT_CONNECTIONS)
+}
+
+fn job_of(Kind { mode, has_output }: Kind, output: &Tenants) -> Value {
     // Enough tries that whatever may be repeated must succeed in the end.
     let mut options = json!({"mode": mode, "retry": {"attempts": 1000, "initial": "50ms", "max": "200ms"}});
     let mut statements = Vec::from_iter((mode != "read-only").then(|| slow_effect(0.01)));
     if has_output {
-        options["output"] = output_on("main", tenants);
+        options["output"] = output_on("central", output);
         statements.push(THREE_ROWS.to_owned());
     }
     job(&statements.join(";\n"), options)
