@@ -1,6 +1,7 @@
 //! The `sqlfleet` binary against real servers. One test program, so that it links once and shares its servers.
 
 mod agents;
+mod api;
 mod capacity;
 mod commands;
 mod conformance;
@@ -8,9 +9,11 @@ mod crashes;
 mod files;
 mod fleet_file;
 mod harness;
+mod history;
 mod jobs;
 mod mssql;
 mod mysql;
 mod pairs;
 mod postgres;
+mod recovery;
 mod sqlite;

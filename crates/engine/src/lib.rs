@@ -3,6 +3,7 @@
 //! [`Service`] is what every interface calls.
 
 mod attempt;
+pub mod backup;
 mod collect;
 mod dispatch;
 pub mod doctor;
@@ -12,12 +13,13 @@ pub mod fleet_file;
 mod job_database;
 mod keyring;
 mod merge;
+pub mod operations;
 pub mod output;
 mod program;
+mod pruner;
 mod resident;
 mod retry;
 mod run;
-pub mod saved_jobs;
 mod service;
 mod signals;
 pub mod simulate;
@@ -32,10 +34,11 @@ pub use job_database::{JobDatabase, OpenError};
 pub use keyring::{KeyError, Keyring};
 pub use merge::Merged;
 pub use program::Program;
-pub use retry::{RetryError, RetryScope};
+use retry::RetryError;
 pub use run::{Counts, Run};
 pub use service::Service;
 pub use signals::Shutdown;
+pub use sqlfleet_store::{Before, NOTICES};
 pub use sqlfleet_store::{Execution, Filter, Resident, StepExecution, StoreError, Tally, TargetExecution};
 pub use summary::Summary;
 pub use tokio_util::sync::CancellationToken;

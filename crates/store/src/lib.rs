@@ -5,6 +5,8 @@
 
 mod agents;
 mod applying;
+mod audit;
+mod backup;
 mod closing;
 mod error;
 mod exchange;
@@ -17,6 +19,8 @@ mod outcomes;
 mod overlap;
 mod permits;
 mod planning;
+mod pruning;
+mod purging;
 mod registry;
 mod reopening;
 mod rescue;
@@ -26,14 +30,19 @@ mod settings;
 mod sql;
 mod starting;
 mod steps;
+mod sweeping;
 mod targets;
+mod tokens;
 mod transactions;
+mod views;
 
 use std::path::PathBuf;
 use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
 pub use agents::{NewAgent, Resident};
+pub use audit::AuditEntry;
+pub use backup::{BackedUp, BackupError, Restored, Since, back_up};
 pub use error::StoreError;
 pub use exchange::{Ask, Exchange, Grant, LaneAsk, LaneGrant};
 pub use history::{Execution, StepExecution, Tally};
@@ -42,21 +51,35 @@ pub use migrations::FORMAT_VERSION;
 pub use outcomes::{Claim, ClaimKey, Outcome};
 pub use permits::Permit;
 pub use planning::{Planned, PlannedServer, Unresolved};
-pub use saved_jobs::{JobRecord, JobVersion, Saved};
+pub use pruning::Retention;
+pub use purging::{Before, Ended};
+pub use saved_jobs::{JobRecord, Saved};
 use sql::Dialect;
 pub use sql::postgres_connection::{PostgresHost, PostgresLocation};
 pub use starting::NewExecution;
 pub use steps::{JobIdentity, QueuedServer, SavedStep, StepContext};
 pub use targets::{Filter, TargetExecution};
+pub use tokens::{NewToken, Token};
 use transactions::Listener;
 pub use transactions::Topic;
+pub use views::ViewsGap;
+
+/// The target of the log entries that a person who waits for a command should see.
+pub const NOTICES: &str = "notices";
 
 pub type Result<T, E = StoreError> = std::result::Result<T, E>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct ExecutionKey(i64);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+impl ExecutionKey {
+    /// Later executions have higher ones.
+    pub fn number(self) -> i64 {
+        self.0
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct StepKey(i64);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -88,19 +111,29 @@ pub struct Store {
 impl Store {
     /// Makes the job database on first use, and brings an older one up to date.
     pub fn open(location: &Location, lease: Duration) -> Result<Self> {
+        let store = Self::connect(location, lease)?;
+        store.migrate()?;
+        Ok(store)
+    }
+
+    fn connect(location: &Location, lease: Duration) -> Result<Self> {
         let dialect: Box<dyn Dialect> = match location {
             Location::Sqlite(path) => Box::new(sql::sqlite::Sqlite::open(path)?),
             Location::Postgres(location) => Box::new(sql::postgres::Postgres::open(location, lease)?),
         };
-        let store = Self {
+        Ok(Self {
             leases_expire: dialect.leases_expire(),
             dialect: Mutex::new(dialect),
             lease,
             patience: Mutex::default(),
             listener: OnceLock::new(),
-        };
-        store.migrate()?;
-        Ok(store)
+        })
+    }
+
+    /// Reads the whole job database, where its engine can check it, and tries a write.
+    pub fn check_health(&self) -> Result<()> {
+        self.read(|tx| tx.dialect.check_integrity())?;
+        self.write(|tx| tx.new_keys(1).map(drop))
     }
 
     /// Why an acknowledged write could be lost, if it could.

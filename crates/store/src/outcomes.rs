@@ -13,8 +13,7 @@ pub struct ClaimKey {
     pub(crate) step: StepKey,
     pub(crate) server: ServerKey,
     pub(crate) due_time: Timestamp,
-    /// The target's place in its step's plan, which never changes.
-    pub ordinal: i64,
+    pub(crate) ordinal: i64,
 }
 
 /// A target that one agent alone may run.

@@ -3,20 +3,25 @@
 use sqlfleet_core::effect::Effect;
 use sqlfleet_core::lifecycle::Lifecycle;
 
+use crate::backup::rewind;
 use crate::sql::{Transaction, params};
-use crate::{Execution, JobKey, NewAgent, Result, StepKey, Store, StoreError, closing, look, overlap};
+use crate::{Execution, JobKey, NewAgent, Result, StepKey, Store, StoreError, closing, look, overlap, purging};
 
 impl Store {
     /// An ad hoc run needs an `owner`. Fails if the execution is no longer as `seen`.
     pub fn reopen(&self, owner: Option<&NewAgent>, seen: &Execution, repeat_uncertain: bool) -> Result<()> {
         let step = seen.last_step();
         self.write(|tx| {
+            purging::check_is_kept(tx, step.key)?;
             let sql = "update executions set lifecycle = $2, end_time = null where execution_key = $1 and end_time = $3
                        returning job_key";
             let job: Option<JobKey> =
                 tx.first(sql, params![seen.key, Lifecycle::InProgress, seen.end_time])?.ok_or(StoreError::Busy)?;
             if let Some((_, other)) = job.map_or(Ok(Vec::new()), |job| overlap::others(tx, job, seen.key))?.pop() {
                 return Err(StoreError::JobIsActive(other));
+            }
+            if !repeat_uncertain {
+                rewind::check_retry(tx, seen)?;
             }
             owner.map_or(Ok(()), |owner| self.take_lease(tx, owner, None))?;
             let sql = "update step_executions set lifecycle = $2, tally = null, end_time = null where step_key = $1";

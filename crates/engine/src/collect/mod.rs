@@ -34,6 +34,8 @@ const MOST_WRITERS: usize = 4;
 
 /// One target's rows, on their way.
 pub struct Parcel {
+    /// The key of its receipt.
+    pub id: uuid::Uuid,
     pub claim: Claim,
     pub server: Arc<str>,
     pub rows: Rows,

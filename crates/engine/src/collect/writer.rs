@@ -187,7 +187,7 @@ impl Writer {
             .with_hint("the commit may have gone through; `sqlfleet execution retry` finds out, and adds no row twice"))
     }
 
-    fn conclude(&self, Parcel { mut claim, server, rows, ended }: Parcel) -> Outcome {
+    fn conclude(&self, Parcel { mut claim, server, rows, ended, .. }: Parcel) -> Outcome {
         let (run, mut attempt) = (&self.collector.run, ended.attempt);
         attempt.end_time = Some(Timestamp::now());
         // The rows of an agent that stops go with it, so only then is the script run again.

@@ -190,7 +190,7 @@ impl Lane {
             server: self.name.clone(),
             database: database.to_owned(),
             schema: schema.map(str::to_owned),
-            id: self.run.id_of(&claim),
+            id: self.run.id_of(&self.server.place, &claim.database),
             predecessor: claim.progress.predecessor.clone(),
             keep_open: keep_warm || schema.is_some(),
             lease: fleet.lease.clone(),
@@ -223,7 +223,13 @@ impl Lane {
         };
         pending.publishing.extend((ended.attempt.effect == Effect::Applied).then_some(claim.key));
         // The collector goes early only on an error that ends the whole agent.
-        let _ = collector.send(Parcel { claim, server: self.name.clone(), rows, ended });
+        let _ = collector.send(Parcel {
+            id: self.run.id_of(&self.server.place, &claim.database),
+            claim,
+            server: self.name.clone(),
+            rows,
+            ended,
+        });
         (self.finished_since_ask, self.is_paused) = (self.finished_since_ask + 1, false);
     }
 
