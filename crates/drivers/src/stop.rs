@@ -8,6 +8,8 @@ use tokio::time::{sleep, timeout};
 const BETWEEN_TRIES: Duration = Duration::from_millis(400);
 const GIVE_UP_AFTER: Duration = Duration::from_secs(10);
 const SESSIONS_END_WITHIN: Duration = Duration::from_secs(5);
+/// For a commit that was on its way when the connection broke.
+const LAST_COMMIT: Duration = Duration::from_millis(250);
 /// Between two looks at a session that is ending.
 pub const POLL: Duration = Duration::from_millis(20);
 /// How many tries end only the statement, before one ends its session.
@@ -25,6 +27,16 @@ pub async fn insist<F: Future<Output = bool>>(mut try_to_end: impl FnMut(usize) 
         }
     };
     timeout(GIVE_UP_AFTER, tries).await.is_ok()
+}
+
+/// A connection can break without its server noticing, and the statement would then run on beside the limit. So its
+/// session is ended before the seat is used again, as far as the server can be reached.
+pub async fn after_loss<F: Future>(result: &Result<(), Failure>, end_session: impl FnOnce() -> F) {
+    if result.as_ref().is_err_and(|failure| failure.cause == Cause::ConnectionLost) {
+        sleep(LAST_COMMIT).await;
+        // Boxed, so that an attempt that loses nothing doesn't carry room for a login.
+        let _ = timeout(SESSIONS_END_WITHIN, Box::pin(end_session())).await;
+    }
 }
 
 /// Bounds the wait for another agent's sessions to go.

@@ -122,6 +122,12 @@ fn a_connection_cut_after_commit_is_unknown_and_never_retried() {
 }
 
 #[test]
+fn a_statement_whose_connection_broke_is_ended() {
+    let (user, tenants, proxy, target) = behind_proxy();
+    crate::conformance::stopping::a_statement_whose_connection_broke_is_ended(&user, &tenants, &proxy, &target);
+}
+
+#[test]
 fn a_connection_cut_inside_a_transaction_is_retried_only_if_all_of_it_rolls_back() {
     let (user, tenants, proxy, target) = behind_proxy();
     // Another session's emoji must not hide the old one.

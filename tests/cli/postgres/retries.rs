@@ -44,6 +44,12 @@ fn a_connection_cut_after_commit_is_unknown_and_never_retried() {
 }
 
 #[test]
+fn a_statement_whose_connection_broke_is_ended() {
+    let (user, tenants, proxy, target) = behind_proxy();
+    crate::conformance::stopping::a_statement_whose_connection_broke_is_ended(&user, &tenants, &proxy, &target);
+}
+
+#[test]
 fn a_connection_cut_inside_a_transaction_is_retried_once_the_old_session_has_gone() {
     let (user, tenants, proxy, target) = behind_proxy();
     // The old session holds the row's lock, so the retry would wait for ever unless it ended that session.

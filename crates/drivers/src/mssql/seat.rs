@@ -139,6 +139,7 @@ impl Session for Seat {
             result =
                 Err(Failure { line, ..if is_confirmed { Failure::stopped() } else { Failure::stop_unconfirmed() } });
         }
+        crate::stop::after_loss(&result, || stop::kill(&self.server, &task.database, &connection.name)).await;
         let ended_unseen = !connection.announces_transactions
             && connection.endings > endings
             && result.as_ref().is_err_and(|failure| failure.cause == Cause::ReadOnly);

@@ -133,8 +133,14 @@ impl Session for Seat {
             leftovers::look_for(&self.server, &mut connection, &task, unsettled, &mut recorder.effects).await;
         }
         // Rows that can't be kept end the attempt in the middle of a statement, which would run on.
-        if is_abandoned && !was_killed && result.as_ref().is_err_and(|failure| failure.cause != Cause::ConnectionLost) {
-            Handle::of_task(&task, peer, has_lock).kill(&self.server, "connection").await;
+        if let Some(failure) = result.as_ref().err().filter(|_| is_abandoned && !was_killed) {
+            let session = Handle::of_task(&task, peer, has_lock);
+            if failure.cause != Cause::ConnectionLost {
+                session.kill(&self.server, "connection").await;
+            } else if session.lock.is_some() {
+                // Without one, a server that has restarted may have given the id to another's session.
+                crate::stop::after_loss(&result, || session.kill(&self.server, "connection")).await;
+            }
         }
         self.keep(connection, !was_killed && !changed_session).await;
         recorder.finish(result)

@@ -116,6 +116,8 @@ impl Session for Seat {
         if result.is_ok() {
             result = self.run_script(&mut connection, &task, &mut recorder).await;
         }
+        let key = connection.key;
+        crate::stop::after_loss(&result, || stop::end_session(&self.server, &task, key)).await;
         self.release(connection, task, &result).await;
         recorder.finish(result)
     }

@@ -33,6 +33,15 @@ pub async fn end_statement(server: &Server, database: &str, mark: Mark, key: Can
     .await;
 }
 
+/// Returns once it has gone.
+pub async fn end_session(server: &Server, task: &Task, key: CancelKey) -> Result<(), Failure> {
+    let terminate = terminate(&format!("pid = {} and {}", key.process_id, carries(Mark::of(task))));
+    while !server.ask(&task.database, &terminate).await?.0.is_empty() {
+        sleep(POLL).await;
+    }
+    Ok(())
+}
+
 async fn cancel(server: &Server, key: CancelKey) -> Result<(), Failure> {
     let mut wire = login::open(server, key.peer, key.encrypted).await?.wire;
     frontend::cancel_request(key.process_id, key.secret, &mut wire.outbox);
