@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, value_parser};
+use sqlfleet_core::definitions::DEFAULT;
 use sqlfleet_core::step::Mode;
 use sqlfleet_core::table_name::TableName;
 use sqlfleet_engine::output::Format;
@@ -22,6 +23,7 @@ Exit codes:
   0    every target succeeded
   1    some target or server did not
   2    bad input; nothing ran
+  3    the capacity rejected it; nothing ran
   130  interrupted, after cancelling at the servers";
 
 /// Run SQL across a fleet of databases, and know what happened on each.
@@ -134,6 +136,9 @@ pub struct RunArgs {
     /// Let the script leave its target with USE, on SQL Server and MySQL
     #[arg(long)]
     pub allow_use: bool,
+    /// The workspace whose capacity admits the run, and pays for it
+    #[arg(long, env = "SQLFLEET_WORKSPACE", value_name = "NAME", default_value = DEFAULT)]
+    pub workspace: String,
 }
 
 #[derive(Args)]

@@ -73,11 +73,18 @@ impl Context {
         Service::open(&self.job_database, self.lease).with_context(|| self.job_database.to_string())
     }
 
-    /// An error names a target by its place, since its text may hold a password.
     pub fn selection(&self, service: Option<&Service>, targets: &[String], excludes: &[String]) -> Result<Selection> {
-        let mut saved = HashMap::new();
         if let Some(service) = service {
             if may_name_a_group(targets) { service.load_registry() } else { service.load_servers() }?;
+        }
+        self.select(service, targets, excludes)
+    }
+
+    /// By the definitions that the service has loaded. An error names a target by its place, since its text may hold a
+    /// password.
+    pub fn select(&self, service: Option<&Service>, targets: &[String], excludes: &[String]) -> Result<Selection> {
+        let mut saved = HashMap::new();
+        if let Some(service) = service {
             saved.extend(service.fleet().registry().target_groups.keys().map(|name| (folded(name), name.clone())));
         }
         let (mut selectors, mut groups) = (Vec::new(), Vec::new());

@@ -2,6 +2,8 @@
 
 use std::process::ExitCode;
 
+use sqlfleet_engine::{RetryError, StoreError};
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Exit {
     Success = 0,
@@ -9,6 +11,8 @@ pub enum Exit {
     Failure = 1,
     /// Nothing ran.
     BadInput = 2,
+    /// By the capacity. Nothing ran.
+    Rejected = 3,
     Interrupted = 130,
 }
 
@@ -46,6 +50,12 @@ impl Error {
 
 impl<E: Into<anyhow::Error>> From<E> for Error {
     fn from(error: E) -> Self {
-        Self { exit: Exit::BadInput, error: error.into() }
+        let error = error.into();
+        let of_store = match error.downcast_ref() {
+            Some(RetryError::Store(error)) => Some(error),
+            _ => error.downcast_ref(),
+        };
+        let is_rejection = matches!(of_store, Some(StoreError::CapacityLimitExceeded(_)));
+        Self { exit: if is_rejection { Exit::Rejected } else { Exit::BadInput }, error }
     }
 }

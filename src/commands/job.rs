@@ -54,6 +54,8 @@ fn show(context: &Context, name: &str, version: Option<u32>) -> Outcome {
         ("id", Document::of(job.id.to_string())),
         ("description", Document::of(job.description.as_str())),
         ("enabled", Document::of(job.enabled)),
+        ("workspace", Document::of(job.workspace.as_str())),
+        ("class", Document::of(job.class.to_string())),
         ("schedule", Document::of(job.schedule.as_ref().map(ToString::to_string))),
         ("next_runs", Document::List(next_runs.collect())),
         ("versions", Document::List(versions.into_iter().map(summary).collect())),
@@ -62,7 +64,7 @@ fn show(context: &Context, name: &str, version: Option<u32>) -> Outcome {
     ];
     let exit = print_document(&Document::map(entries.map(|(key, value)| (key, Some(value)))), context.format)?;
     match (is_due(&job), job.enabled) {
-        (true, true) => say("It is due now, and waits for an agent."),
+        (true, true) => say("It is due now, and waits for an agent, or for its capacity to admit it."),
         (true, false) => say("It has missed a run, so enabling it starts it at once."),
         (false, _) => {}
     }

@@ -1,5 +1,6 @@
 mod agent;
 mod apply;
+mod capacity;
 mod demo;
 mod doctor;
 mod execution;
@@ -11,7 +12,6 @@ mod simulate;
 mod start;
 mod targets;
 
-use crate::capacity_cli::CapacityCommand;
 use crate::cli::{Cli, Command, ExecutionCommand};
 use crate::context::Context;
 use crate::exit::Outcome;
@@ -30,7 +30,7 @@ pub fn run(Cli { command, global }: Cli) -> Outcome {
         Command::Agent(args) => agent::run(&context, args),
         Command::Job(command) => job::run(&context, command),
         Command::Execution(ExecutionCommand::List { job, limit }) => execution::list(&context, job.as_deref(), limit),
-        Command::Capacity(CapacityCommand::Simulate(args)) => simulate::simulate(&context, &args),
+        Command::Capacity(command) => capacity::run(&context, command),
         Command::Execution(ExecutionCommand::Show { execution, failed }) => show::show(&context, &execution.id, failed),
         Command::Execution(ExecutionCommand::Cancel(execution)) => execution::cancel(&context, &execution.id),
         Command::Execution(ExecutionCommand::Retry(args)) => retry::retry(&context, &args),

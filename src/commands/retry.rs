@@ -45,8 +45,7 @@ pub fn retry(context: &Context, args: &RetryArgs) -> Outcome {
         }
         context.catch_signals()?;
         confirm(&scope, args)?;
-        service.reopen_job(&scope)?;
-        return start::wait_for(context, &service, &scope.execution);
+        return start::wait_for(context, &service, &service.reopen_job(&scope)?);
     };
     if step.target_groups.is_empty() { service.load_servers() } else { service.load_registry() }?;
     let output = step.output.as_ref().map(|output| (output.address.clone(), Pattern::exactly(&output.database)));

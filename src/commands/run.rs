@@ -9,9 +9,9 @@ use sqlfleet_core::step::{Destination, Mode, Step};
 use sqlfleet_core::target::Selector;
 use sqlfleet_engine::{Filter, Plan, Program, Run, Service};
 
-use super::{show, targets};
+use super::{capacity, show, targets};
 use crate::cli::{ExecArgs, QueryArgs, RunArgs};
-use crate::context::Context;
+use crate::context::{Context, may_name_a_group};
 use crate::exit::{Error, Exit, Outcome};
 use crate::output_file::OutputFile;
 use crate::report::{self, count, say, some_of};
@@ -41,7 +41,8 @@ fn run(context: &Context, args: &RunArgs, mode: Mode, confirmed: bool, Outlets {
     let variables = args.script.variables()?;
     warn_of_unused(variables.keys(), &script.text);
     let service = context.service()?;
-    let selection = context.selection(Some(&service), &args.targets.targets, &args.targets.exclude)?;
+    service.prepare_run(&args.workspace, may_name_a_group(&args.targets.targets))?;
+    let selection = context.select(Some(&service), &args.targets.targets, &args.targets.exclude)?;
     let defaults = Step::new(mode);
     let step = Step {
         mode,
@@ -73,7 +74,7 @@ fn run(context: &Context, args: &RunArgs, mode: Mode, confirmed: bool, Outlets {
         confirm(&plan, &format!("{} ({mode})", program.step().source.file.as_deref().unwrap_or("the script")))?;
     }
     prepare_output(context, &service, &mut program)?;
-    complete(context, &service, &service.start(program, plan)?, file)
+    complete(context, &service, &service.start(program, plan, &args.workspace)?, file)
 }
 
 fn warn_of_unused<'a>(variables: impl Iterator<Item = &'a String>, script: &str) {
@@ -122,6 +123,7 @@ fn confirm(plan: &Plan, what: &str) -> Result<()> {
 
 /// Runs an execution to its end, and prints what came of it.
 pub fn complete(context: &Context, service: &Service, run: &Run, file: Option<OutputFile>) -> Outcome {
+    capacity::say_if_delayed(run.admitted());
     let started = Instant::now();
     let to_cancel = run.clone();
     let (ended, interrupted) = context.cancelable(move || to_cancel.cancel(), async {

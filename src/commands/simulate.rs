@@ -24,7 +24,13 @@ const COLUMNS: [&str; 7] =
     ["at_seconds", "usage", "carry_forward", "percent_10m", "percent_60m", "percent_24h", "stage"];
 
 pub fn simulate(context: &Context, args: &SimulateArgs) -> Outcome {
-    show(&read(&args.trace)?, args.size, context.format)
+    let trace = match (&args.trace, args.capacity.as_deref().unwrap_or_default()) {
+        (Some(path), _) => read(path)?,
+        (None, name) => Some(context.service()?.capacity_trace(name)?)
+            .filter(|trace| trace.charge_count() > 0)
+            .with_context(|| format!("the history of capacity {name} has no charges to replay"))?,
+    };
+    show(&trace, args.size, context.format)
 }
 
 fn read(path: &Path) -> anyhow::Result<Trace> {

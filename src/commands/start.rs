@@ -5,7 +5,7 @@ use std::time::Instant;
 use anyhow::Context as _;
 use sqlfleet_engine::{CancellationToken, Execution, Filter, Service};
 
-use super::show;
+use super::{capacity, show};
 use crate::context::Context;
 use crate::exit::{Error, Exit, Outcome};
 use crate::report::{self, say};
@@ -18,6 +18,7 @@ pub fn start(context: &Context, name: &str, version: Option<u32>, wait: bool) ->
     if wait {
         return wait_for(context, &service, &execution);
     }
+    capacity::say_if_delayed(&execution);
     listing::to_stdout(|out| writeln!(out, "{}", execution.id))?;
     if service.residents().map_err(Error::after_start)?.is_empty() {
         say(
@@ -28,6 +29,7 @@ pub fn start(context: &Context, name: &str, version: Option<u32>, wait: bool) ->
 }
 
 pub fn wait_for(context: &Context, service: &Service, execution: &Execution) -> Outcome {
+    capacity::say_if_delayed(execution);
     let (started, cancel) = (Instant::now(), CancellationToken::new());
     let to_cancel = cancel.clone();
     let wait = async {

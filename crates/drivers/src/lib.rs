@@ -5,6 +5,7 @@
 mod exactly_once;
 mod lease;
 mod mark;
+mod meter;
 mod mssql;
 mod mysql;
 mod net;
@@ -26,6 +27,7 @@ use sqlfleet_core::target::Address;
 use sqlfleet_core::{AgentId, Engine};
 
 pub use lease::Lease;
+pub use meter::Meter;
 pub use task::{Contact, Report, Task, Work};
 
 /// One login on one server.

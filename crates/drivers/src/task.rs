@@ -11,9 +11,9 @@ use sqlfleet_core::value::Column;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
-use crate::Lease;
 use crate::receipts::Receipts;
 use crate::rows::{RowWriter, Rows, Spool};
+use crate::{Lease, Meter};
 
 /// What all of a step's targets on one engine share.
 pub struct Work {
@@ -41,6 +41,8 @@ pub struct Task {
     /// Whether a connection that is bound to its database is worth keeping for a later task.
     pub keep_open: bool,
     pub lease: Lease,
+    /// A driver runs it from when it has a session until the script has ended.
+    pub meter: Meter,
     /// Ends the running statement at the server, and starts no other.
     pub stop: CancellationToken,
 }

@@ -3,6 +3,7 @@
 //! [`Service`] is what every interface calls.
 
 mod attempt;
+pub mod capacities;
 mod collect;
 mod dispatch;
 pub mod doctor;

@@ -82,14 +82,14 @@ impl Service {
         if program.masked_script != self.ad_hoc_step(&scope.execution)?.1 {
             return Err(RetryError::OtherScript);
         }
-        self.under_new_lease(|| {
-            self.store.reopen(Some(&self.fleet.as_agent()), &scope.execution, scope.repeat_uncertain)
+        let execution = self.under_new_lease(|| {
+            self.store.reopen(Some(&self.fleet.as_agent()), &scope.execution, scope.repeat_uncertain, &self.user())
         })?;
-        Ok(Run::new(self, &scope.execution, program)?)
+        Ok(Run::new(self, execution, program)?)
     }
 
     /// Leaves the execution to an agent. See [`Self::follow`].
-    pub fn reopen_job(&self, scope: &RetryScope) -> Result<(), StoreError> {
-        self.store.reopen(None, &scope.execution, scope.repeat_uncertain)
+    pub fn reopen_job(&self, scope: &RetryScope) -> Result<Execution, StoreError> {
+        self.store.reopen(None, &scope.execution, scope.repeat_uncertain, &self.user())
     }
 }

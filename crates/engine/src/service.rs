@@ -48,7 +48,7 @@ impl Service {
     }
 
     /// Records an ad hoc execution and its plan, under this process's lease.
-    pub fn start(&self, mut program: Program, plan: Plan) -> Result<Run, StoreError> {
+    pub fn start(&self, mut program: Program, plan: Plan, workspace: &str) -> Result<Run, StoreError> {
         if program.step.mode != Mode::ReadOnly {
             program.step.unmet_excludes = plan.idle_names().cloned().collect();
         }
@@ -57,16 +57,17 @@ impl Service {
             step_name: if program.step.mode == Mode::ReadOnly { "query" } else { "exec" }.to_owned(),
             step: program.step.clone(),
             script: StoredScript { text: std::mem::take(&mut program.masked_script), sealed: None },
+            workspace: workspace.to_owned(),
         };
         let mut plan = Planned { expansions: Vec::new(), ..plan.into() };
         schedule_retries(&mut plan.unresolved, &new.step, 0);
         let execution = self.under_new_lease(|| self.store.start(&self.fleet.as_agent(), &new, &plan))?;
-        Run::new(self, &execution, program)
+        Run::new(self, execution, program)
     }
 
     /// Leaves the execution to an agent. See [`Self::follow`].
     pub fn start_job(&self, name: &str, version: Option<u32>) -> Result<Execution, StoreError> {
-        self.store.start_job(name, version, &self.fleet.as_agent().started_by)
+        self.store.start_job(name, version, &self.user())
     }
 
     /// Asks whichever processes run it to stop. Returns whether it was still active.
@@ -126,6 +127,11 @@ impl Service {
 
     pub(crate) fn durability_gap(&self) -> Result<Option<&'static str>, StoreError> {
         self.store.durability_gap()
+    }
+
+    /// Whom history names for what this process does.
+    pub(crate) fn user(&self) -> String {
+        self.fleet.as_agent().started_by
     }
 
     /// Makes a blocking call from async code.

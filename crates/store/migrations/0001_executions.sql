@@ -39,7 +39,12 @@ create table saved_jobs (
     -- The first slot that has not fired. It stands still while the job is disabled.
     next_slot bigint,
     -- No slot up to this time fires again, whatever the clock or the schedule says later.
-    fired_until bigint
+    fired_until bigint,
+    workspace text not null default 'default',
+    class text not null default 'background',
+    -- The last slot that the capacity rejected, and when the capacity is next asked about it.
+    rejected_slot bigint,
+    held_until bigint
 ) {clustered};
 
 create index saved_jobs_by_next_slot on saved_jobs (next_slot) where enabled = 1 and next_slot is not null;
@@ -104,6 +109,11 @@ create table executions (
     slot bigint,
     lifecycle text not null,
     started_by text not null,
+    workspace text not null default 'default',
+    class text not null default 'background',
+    -- When the capacity let it start, if it had to wait; and when it was last retried.
+    delayed_until bigint,
+    retry_time bigint,
     create_time bigint not null,
     start_time bigint,
     end_time bigint
@@ -228,3 +238,69 @@ create table earlier_attempts (
     transcript text,
     primary key (step_key, ordinal, attempt)
 ) {clustered};
+
+-- A deleted capacity or workspace has no `definition`, and keeps its row, so that deleting it forgives nothing.
+create table capacities (
+    capacity_key bigint primary key,
+    name text not null,
+    folded_name text {bytewise} not null unique,
+    definition text,
+    -- Its ledger, as JSON, once it has one.
+    account text
+);
+
+create table workspaces (
+    workspace_key bigint primary key,
+    name text not null,
+    folded_name text {bytewise} not null unique,
+    definition text,
+    capacity_key bigint not null,
+    -- Its charges of the last 24 hours, as JSON.
+    used text
+);
+
+insert into capacities (capacity_key, name, folded_name, definition) values (0, 'default', 'default', '{}');
+insert into workspaces (workspace_key, name, folded_name, definition, capacity_key)
+values (0, 'default', 'default', '{"capacity":"default"}', 0);
+
+-- What an execution used in one timepoint, in millionths of a CU-second. It outlives a purge of the execution.
+create table charges (
+    capacity_key bigint not null,
+    timepoint bigint not null,
+    execution_key bigint not null,
+    smoothing text not null,
+    cost bigint not null,
+    -- The cost and what it took over from the execution's earlier charges, and over how many timepoints that is smoothed.
+    spread bigint not null,
+    timepoints bigint not null,
+    -- Where the smoothing ends: early, if a later charge took the rest over or it was forgiven.
+    until bigint not null,
+    execution_id text not null,
+    job text,
+    started_by text not null,
+    workspace text not null,
+    primary key (capacity_key, timepoint, execution_key, smoothing)
+) {clustered};
+
+-- Closed timepoints in a row that had the same usage and stage, as JSON. `until` is the timepoint after them.
+create table capacity_stretches (
+    capacity_key bigint not null,
+    until bigint not null,
+    stage text not null,
+    stretch text not null,
+    primary key (capacity_key, until)
+) {clustered};
+
+create table capacity_events (
+    capacity_key bigint not null,
+    event_key bigint not null,
+    event text not null,
+    primary key (capacity_key, event_key)
+) {clustered};
+
+create table rejections (
+    rejection_key bigint primary key,
+    capacity_key bigint not null,
+    reject_time bigint not null,
+    rejection text not null
+);

@@ -6,15 +6,22 @@ use serde::Serialize;
 use sqlfleet_core::definitions::{Change, Definitions, Job, StoredScript, Timing, changes, folded};
 use uuid::Uuid;
 
+use crate::capacity::defining;
 use crate::saved_jobs::{self, JobRecord, Saved};
 use crate::sql::{Bulk, Json, Transaction, params, row};
-use crate::{JobKey, Result, Store, Topic, key_check, retiring, settings};
+use crate::{JobKey, Result, Store, Topic, firing, key_check, retiring, settings};
 
 impl Store {
     /// Makes the definitions equal `wanted`, and returns the jobs that start at once because of it.
     ///
     /// Returns `None`, and changes nothing, if they are no longer as in `saved`.
-    pub fn apply(&self, saved: &Saved, wanted: &Definitions, key_check: Option<&str>) -> Result<Option<Vec<String>>> {
+    pub fn apply(
+        &self,
+        saved: &Saved,
+        wanted: &Definitions,
+        key_check: Option<&str>,
+        by: &str,
+    ) -> Result<Option<Vec<String>>> {
         self.write(|tx| {
             if tx.one::<i64>("select revision from counters", params![])? != saved.revision {
                 return Ok(None);
@@ -23,6 +30,7 @@ impl Store {
             write_section(tx, "credentials", &before.credentials, &after.credentials)?;
             write_section(tx, "servers", &before.servers, &after.servers)?;
             write_section(tx, "target_groups", &before.target_groups, &after.target_groups)?;
+            defining::apply(tx, &saved.definitions, wanted, by)?;
             let starting = write_jobs(tx, saved, &wanted.jobs)?;
             key_check.map_or(Ok(()), |check| settings::set(tx, key_check::SETTING, &check))?;
             announce(tx)?;
@@ -56,8 +64,9 @@ impl Store {
     }
 }
 
-fn announce(tx: &mut Transaction<'_>) -> Result<()> {
+pub(crate) fn announce(tx: &mut Transaction<'_>) -> Result<()> {
     tx.ring(Topic::Work);
+    firing::reconsider_rejected_slots(tx)?;
     tx.execute("update counters set revision = revision + 1", params![]).map(drop)
 }
 
@@ -118,9 +127,11 @@ fn write_jobs(tx: &mut Transaction<'_>, saved: &Saved, wanted: &BTreeMap<String,
 
 fn update_job(tx: &mut Transaction<'_>, key: JobKey, job: &Job, version: u32, timing: Timing) -> Result<()> {
     let sql = "update saved_jobs set description = $2, enabled = $3, version = $4, schedule = $5, schedule_time = $6,
-        next_slot = $7 where job_key = $1";
+        next_slot = $7, workspace = $8, class = $9 where job_key = $1";
     let (schedule, Timing { schedule_time, next_slot, .. }) = (job.schedule.as_ref().map(Json), timing);
-    tx.execute(sql, params![key, job.description, job.enabled, version, schedule, schedule_time, next_slot]).map(drop)
+    let Job { description, enabled, workspace, class, .. } = job;
+    let values = params![key, *description, *enabled, version, schedule, schedule_time, next_slot, *workspace, *class];
+    tx.execute(sql, values).map(drop)
 }
 
 fn delete_job(tx: &mut Transaction<'_>, job: JobKey) -> Result<()> {
@@ -136,7 +147,7 @@ fn delete_job(tx: &mut Transaction<'_>, job: JobKey) -> Result<()> {
 /// New jobs and versions, inserted in bulk.
 struct NewRows<'a> {
     next_key: i64,
-    jobs: Bulk<'a, 10>,
+    jobs: Bulk<'a, 12>,
     steps: Bulk<'a, 8>,
     scripts: Bulk<'a, 3>,
 }
@@ -148,7 +159,7 @@ impl<'a> NewRows<'a> {
             next_key: first_key,
             jobs: Bulk::new("saved_jobs", [
                 "job_key", "id", "name", "folded_name", "description", "enabled", "version", "schedule",
-                "schedule_time", "next_slot",
+                "schedule_time", "next_slot", "workspace", "class",
             ]),
             steps: Bulk::new("job_steps", [
                 "job_key", "version", "step_id", "name", "mode", "preview", "definition", "script_key",
@@ -164,7 +175,7 @@ impl<'a> NewRows<'a> {
 
     fn add_job(&mut self, name: &'a str, job: &Job, Timing { schedule_time, next_slot, .. }: Timing) -> JobKey {
         let (key, id, schedule) = (JobKey(self.take_key()), Uuid::new_v4(), job.schedule.as_ref().map(Json));
-        let Job { description, enabled, .. } = job;
+        let Job { description, enabled, workspace, class, .. } = job;
         self.jobs.push(row![
             key,
             id,
@@ -175,7 +186,9 @@ impl<'a> NewRows<'a> {
             1u32,
             schedule,
             schedule_time,
-            next_slot
+            next_slot,
+            *workspace,
+            *class
         ]);
         key
     }

@@ -13,6 +13,12 @@ pub enum StoreError {
     Foreign,
     #[error("there is no job named {0:?}; `sqlfleet job list` shows them")]
     NoSuchJob(String),
+    #[error("there is no capacity named {0:?}; `sqlfleet capacity list` shows them")]
+    NoSuchCapacity(String),
+    #[error("there is no workspace named {0:?}; `sqlfleet capacity list` shows them")]
+    NoSuchWorkspace(String),
+    #[error("{0}")]
+    CapacityLimitExceeded(Box<crate::CapacityLimitExceeded>),
     #[error("the job has versions 1 to {newest}, and no version {version}")]
     NoSuchVersion { version: u32, newest: u32 },
     #[error("execution {0} of the same job is active; wait for it, or cancel it")]

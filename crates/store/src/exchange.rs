@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use sqlfleet_core::AgentId;
 use sqlfleet_core::limits::{Hand, allowances};
 
+use crate::capacity::{Charge, charging};
 use crate::outcomes::{self, Claim, ClaimKey, Outcome};
 use crate::permits::{self, Permit, Table};
 use crate::sql::{Transaction, params};
@@ -17,6 +18,7 @@ pub struct Exchange {
     /// Targets whose script has committed, and whose rows are yet to be published.
     pub publishing: Vec<ClaimKey>,
     pub asks: Vec<Ask>,
+    pub charges: Vec<Charge>,
 }
 
 /// What an agent wants at one server.
@@ -81,6 +83,7 @@ impl Store {
             for step in outcomes::record(tx, agent, &exchange.outcomes)? {
                 closing::advance(tx, step)?;
             }
+            charging::charge(tx, &exchange.charges)?;
             let grants: Vec<Grant> = exchange.asks.iter().map(|ask| grant(tx, agent, ask)).collect::<Result<_>>()?;
             if grants.iter().any(|grant| grant.held_back) {
                 rescue::rescue(tx)?;

@@ -1,15 +1,18 @@
 //! Starts the jobs whose slot has come. One transaction does that and advances the schedule, so no leader is needed.
 
-use jiff::Timestamp;
-use sqlfleet_core::schedule::Schedule;
+use jiff::{SignedDuration, Timestamp};
+use sqlfleet_core::definitions::Timing;
 use uuid::Uuid;
 
+use crate::capacity::admitting::{self, Applicant};
 use crate::sql::{Transaction, params};
 use crate::starting::{self, Start};
-use crate::{JobKey, Result, Store, Topic, settings};
+use crate::{CapacityLimitExceeded, JobKey, Result, Store, StoreError, Topic, saved_jobs, settings};
 
 /// So that other writers get their turn when thousands are due together.
 const MOST_AT_ONCE: usize = 200;
+/// A hold that ends later than this was set before the clock went back, and does not count.
+const LONGEST_HOLD: SignedDuration = SignedDuration::from_mins(5);
 const PAUSED: &str = "schedules_paused";
 
 impl Store {
@@ -39,26 +42,53 @@ fn is_paused(tx: &mut Transaction<'_>) -> Result<bool> {
 }
 
 pub(crate) fn next_slot(tx: &mut Transaction<'_>) -> Result<Option<Timestamp>> {
-    let sql = "select next_slot from saved_jobs where enabled = 1 and next_slot is not null order by next_slot limit 1";
-    if is_paused(tx)? { Ok(None) } else { tx.first(sql, params![]) }
+    let sql = "select next_slot from saved_jobs where enabled = 1 and next_slot is not null
+               and (held_until is null or held_until <= $1 or held_until > $2) order by next_slot limit 1";
+    if is_paused(tx)? { Ok(None) } else { tx.first(sql, params![tx.now, tx.now + LONGEST_HOLD]) }
 }
 
 pub(crate) fn fire(tx: &mut Transaction<'_>) -> Result<()> {
     if is_paused(tx)? {
         return Ok(());
     }
-    let sql = "select job_key, version, schedule, schedule_time, next_slot from saved_jobs
-               where enabled = 1 and next_slot is not null and next_slot <= $1 order by next_slot limit $2";
-    let due: Vec<(JobKey, u32, Schedule, Timestamp, Timestamp)> =
-        tx.all(sql, params![tx.now, MOST_AT_ONCE], |row| {
-            Ok((row.get()?, row.get()?, row.json()?, row.get()?, row.get()?))
-        })?;
-    for (job, version, schedule, saved, slot) in due {
+    for job in saved_jobs::due(tx, tx.now + LONGEST_HOLD, MOST_AT_ONCE)? {
+        let (Some(schedule), Timing { schedule_time: Some(saved), next_slot: Some(slot), .. }) =
+            (&job.schedule, job.timing)
+        else {
+            return Err(StoreError::Damaged(format!("job {} has a slot and no schedule", job.name)));
+        };
         if schedule.fires(saved, slot, tx.now) {
-            starting::start_job(tx, &Start { id: Uuid::new_v4(), job, version, slot: Some(slot), by: "schedule" })?;
+            let (id, by) = (Uuid::new_v4(), "schedule");
+            match admitting::decide(tx, &Applicant::of_job(id, by, &job))? {
+                Ok(admitted) => {
+                    let start = Start { id, job: job.key, version: job.version, slot: Some(slot), by, admitted };
+                    starting::start_job(tx, &start)?;
+                }
+                Err(rejected) => {
+                    hold(tx, job.key, &rejected)?;
+                    continue;
+                }
+            }
         }
-        let sql = "update saved_jobs set next_slot = $2, fired_until = $3 where job_key = $1";
-        tx.execute(sql, params![job, schedule.slot_after(saved, tx.now), tx.now])?;
+        let sql = "update saved_jobs set next_slot = $2, fired_until = $3, held_until = null where job_key = $1";
+        tx.execute(sql, params![job.key, schedule.slot_after(saved, tx.now), tx.now])?;
     }
     Ok(())
+}
+
+/// Leaves a rejected slot as the job's next, so that it is a missed slot. It is logged once, however long it waits.
+fn hold(tx: &mut Transaction<'_>, job: JobKey, rejected: &CapacityLimitExceeded) -> Result<()> {
+    let sql = "update saved_jobs set rejected_slot = next_slot
+               where job_key = $1 and (rejected_slot is null or rejected_slot <> next_slot)";
+    if tx.execute(sql, params![job])? > 0 {
+        admitting::log(tx, rejected)?;
+    }
+    let until = rejected.retry_time.unwrap_or(Timestamp::MAX).min(tx.now + LONGEST_HOLD);
+    tx.execute("update saved_jobs set held_until = $2 where job_key = $1", params![job, until]).map(drop)
+}
+
+/// Call after a change that may let a capacity admit what it has rejected.
+pub(crate) fn reconsider_rejected_slots(tx: &mut Transaction<'_>) -> Result<()> {
+    tx.ring(Topic::Work);
+    tx.execute("update saved_jobs set held_until = null where held_until is not null", params![]).map(drop)
 }

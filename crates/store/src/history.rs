@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use sqlfleet_core::capacity::Class;
 use sqlfleet_core::definitions::folded;
 use sqlfleet_core::lifecycle::Lifecycle;
 use sqlfleet_core::step::Mode;
@@ -23,6 +24,10 @@ pub struct Execution {
     pub create_time: Timestamp,
     pub start_time: Option<Timestamp>,
     pub end_time: Option<Timestamp>,
+    pub workspace: String,
+    pub class: Class,
+    /// When the capacity let it start, if it had to wait.
+    pub delayed_until: Option<Timestamp>,
     /// Those that it has come to, so at least one.
     #[serde(skip)]
     pub steps: Vec<StepExecution>,
@@ -146,6 +151,7 @@ pub(crate) fn load(tx: &mut Transaction<'_>, key: ExecutionKey) -> Result<Execut
         step.tally = tally(tx, step.key)?;
     }
     let sql = "select e.id, j.name, job_version, lifecycle, started_by, create_time, start_time, end_time,
+                      e.workspace, e.class, delayed_until,
                       (select count(*) from job_steps where job_key = e.job_key and version = e.job_version)
                from executions e left join saved_jobs j using (job_key) where execution_key = $1";
     let mut found = tx.all(sql, params![key], |row| {
@@ -159,6 +165,9 @@ pub(crate) fn load(tx: &mut Transaction<'_>, key: ExecutionKey) -> Result<Execut
             create_time: row.get()?,
             start_time: row.get()?,
             end_time: row.get()?,
+            workspace: row.get()?,
+            class: row.get()?,
+            delayed_until: row.get()?,
             step_count: steps.len().max(row.get()?),
             steps: steps.clone(),
         })

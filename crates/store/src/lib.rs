@@ -5,6 +5,7 @@
 
 mod agents;
 mod applying;
+mod capacity;
 mod closing;
 mod error;
 mod exchange;
@@ -34,6 +35,10 @@ use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
 pub use agents::{NewAgent, Resident};
+pub use capacity::{
+    CapacityAction, CapacityEvent, CapacityLimitExceeded, CapacityStatus, Charge, Consumer, Contribution, PastCharge,
+    Payer, StageEnd, TimepointRecord, WorkspaceStatus,
+};
 pub use error::StoreError;
 pub use exchange::{Ask, Exchange, Grant, LaneAsk, LaneGrant};
 pub use history::{Execution, StepExecution, Tally};

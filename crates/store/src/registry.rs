@@ -27,6 +27,10 @@ pub(crate) fn registry(tx: &mut Transaction<'_>) -> Result<Registry> {
     })
 }
 
+pub(crate) fn only_servers(tx: &mut Transaction<'_>) -> Result<Registry> {
+    Ok(Registry { servers: section(tx, "servers")?, ..Registry::default() })
+}
+
 fn section<T: DeserializeOwned>(tx: &mut Transaction<'_>, kind: &str) -> Result<BTreeMap<String, T>> {
     let sql = "select name, body from definitions where kind = $1";
     Ok(tx.all(sql, params![kind], |row| Ok((row.get()?, row.json()?)))?.into_iter().collect())

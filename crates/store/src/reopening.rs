@@ -3,14 +3,26 @@
 use sqlfleet_core::effect::Effect;
 use sqlfleet_core::lifecycle::Lifecycle;
 
+use crate::capacity::admitting::Admitted;
+use crate::capacity::unless_rejected;
 use crate::sql::{Transaction, params};
-use crate::{Execution, JobKey, NewAgent, Result, StepKey, Store, StoreError, closing, look, overlap};
+use crate::{Execution, JobKey, NewAgent, Result, StepKey, Store, StoreError, closing, history, look, overlap};
 
 impl Store {
     /// An ad hoc run needs an `owner`. Fails if the execution is no longer as `seen`.
-    pub fn reopen(&self, owner: Option<&NewAgent>, seen: &Execution, repeat_uncertain: bool) -> Result<()> {
+    pub fn reopen(
+        &self,
+        owner: Option<&NewAgent>,
+        seen: &Execution,
+        repeat_uncertain: bool,
+        by: &str,
+    ) -> Result<Execution> {
         let step = seen.last_step();
-        self.write(|tx| {
+        let decided = self.write(|tx| {
+            let admitted = match Admitted::again(tx, seen.key, by)? {
+                Ok(admitted) => admitted,
+                Err(rejected) => return Ok(Err(rejected)),
+            };
             let sql = "update executions set lifecycle = $2, end_time = null where execution_key = $1 and end_time = $3
                        returning job_key";
             let job: Option<JobKey> =
@@ -28,8 +40,11 @@ impl Store {
             let owner = owner.map(|owner| owner.id.clone());
             tx.execute(sql, params![step.key, seen.key, job, owner, needs_listing.then_some(0_i64)])?;
             look::mark_changed(tx, step.key)?;
-            closing::advance(tx, step.key)
-        })
+            closing::advance(tx, step.key)?;
+            admitted.impose_delay(tx, seen.key)?;
+            history::load(tx, seen.key).map(Ok)
+        });
+        unless_rejected(decided?)
     }
 }
 

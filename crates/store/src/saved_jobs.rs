@@ -3,17 +3,20 @@
 use std::collections::{BTreeMap, HashMap};
 
 use jiff::Timestamp;
+use sqlfleet_core::capacity::Class;
 use sqlfleet_core::definitions::{Definitions, Job, JobStep, StoredScript, Timing, folded};
 use sqlfleet_core::schedule::Schedule;
 use uuid::Uuid;
 
+use crate::capacity::defining;
 use crate::sql::{Row, Transaction, params};
 use crate::{JobKey, Result, Store, registry};
 
 macro_rules! select_jobs {
     ($rest:literal) => {
         concat!(
-            "select job_key, id, name, description, enabled, version, schedule, schedule_time, next_slot, fired_until
+            "select job_key, id, name, description, enabled, version, schedule, schedule_time, next_slot, fired_until,
+                    workspace, class
              from saved_jobs ",
             $rest
         )
@@ -31,6 +34,8 @@ pub struct JobRecord {
     pub version: u32,
     pub schedule: Option<Schedule>,
     pub timing: Timing,
+    pub workspace: String,
+    pub class: Class,
     /// The job database's time when this was read.
     pub read_time: Timestamp,
 }
@@ -66,10 +71,25 @@ impl Store {
             }
             let records = BTreeMap::from_iter(records(tx)?.into_iter().map(|record| (record.name.clone(), record)));
             let jobs = records.values().map(|record| {
-                let JobRecord { key, name, description, enabled, schedule, .. } = record.clone();
-                (name, Job { description, enabled, schedule, steps: steps.remove(&key).unwrap_or_default() })
+                let JobRecord { key, name, description, enabled, schedule, workspace, class, .. } = record.clone();
+                (
+                    name,
+                    Job {
+                        description,
+                        enabled,
+                        schedule,
+                        workspace,
+                        class,
+                        steps: steps.remove(&key).unwrap_or_default(),
+                    },
+                )
             });
-            let definitions = Definitions { registry: registry::registry(tx)?, jobs: jobs.collect() };
+            let definitions = Definitions {
+                registry: registry::registry(tx)?,
+                capacities: defining::capacities(tx)?,
+                workspaces: defining::workspaces(tx)?,
+                jobs: jobs.collect(),
+            };
             Ok(Saved { definitions, records, now: tx.now, revision, script_keys })
         })
     }
@@ -114,6 +134,16 @@ pub(crate) fn record_named(tx: &mut Transaction<'_>, name: &str) -> Result<Optio
     Ok(tx.all(select_jobs!("where folded_name = $1"), params![folded(name)], |row| record(row, now))?.pop())
 }
 
+/// The enabled jobs whose slot has come, but for those that a capacity holds back until some time up to `horizon`.
+pub(crate) fn due(tx: &mut Transaction<'_>, horizon: Timestamp, most: usize) -> Result<Vec<JobRecord>> {
+    let sql = select_jobs!(
+        "where enabled = 1 and next_slot is not null and next_slot <= $1
+         and (held_until is null or held_until <= $1 or held_until > $2) order by next_slot limit $3"
+    );
+    let now = tx.now;
+    tx.all(sql, params![now, horizon, most], |row| record(row, now))
+}
+
 fn record(row: &mut Row<'_>, read_time: Timestamp) -> Result<JobRecord> {
     Ok(JobRecord {
         key: row.get()?,
@@ -124,6 +154,8 @@ fn record(row: &mut Row<'_>, read_time: Timestamp) -> Result<JobRecord> {
         version: row.get()?,
         schedule: row.optional_json()?,
         timing: Timing { schedule_time: row.get()?, next_slot: row.get()?, fired_until: row.get()? },
+        workspace: row.get()?,
+        class: row.get()?,
         read_time,
     })
 }

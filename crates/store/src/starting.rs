@@ -1,14 +1,16 @@
 //! Makes executions, and opens their steps one by one.
 
 use jiff::Timestamp;
-use sqlfleet_core::definitions::{StoredScript, folded};
+use sqlfleet_core::definitions::StoredScript;
 use sqlfleet_core::lifecycle::Lifecycle;
 use sqlfleet_core::step::Step;
 use uuid::Uuid;
 
+use crate::capacity::admitting::{self, Admitted, Applicant};
+use crate::capacity::unless_rejected;
 use crate::sql::{Transaction, params};
 use crate::{Execution, ExecutionKey, JobKey, NewAgent, Planned, Result, StepKey, Store, StoreError, Topic};
-use crate::{history, planning};
+use crate::{history, planning, saved_jobs};
 
 /// An ad hoc run: an execution with one step.
 pub struct NewExecution {
@@ -16,6 +18,7 @@ pub struct NewExecution {
     pub step_name: String,
     pub step: Step,
     pub script: StoredScript,
+    pub workspace: String,
 }
 
 pub(crate) struct Start<'a> {
@@ -24,18 +27,27 @@ pub(crate) struct Start<'a> {
     pub version: u32,
     pub slot: Option<Timestamp>,
     pub by: &'a str,
+    pub admitted: Admitted,
 }
 
 impl Store {
     /// The agent takes its lease in the same transaction, so it never owns an execution without one.
     pub fn start(&self, agent: &NewAgent, new: &NewExecution, plan: &Planned) -> Result<Execution> {
-        self.write_lightly(|tx| {
+        let decided = self.write_lightly(|tx| {
+            let admitted = match admitting::admit(tx, &Applicant::ad_hoc(new.id, &agent.started_by, &new.workspace))? {
+                Ok(admitted) => admitted,
+                Err(rejected) => return Ok(Err(rejected)),
+            };
             self.take_lease(tx, agent, None)?;
             let key = tx.new_keys(1)?;
             let (execution, step) = (ExecutionKey(key), StepKey(key));
             tx.execute(
-                "insert into executions (execution_key, id, lifecycle, started_by, create_time) values ($1, $2, $3, $4, $5)",
-                params![execution, new.id, Lifecycle::Created, agent.started_by, tx.now],
+                "insert into executions (execution_key, id, lifecycle, started_by, create_time, workspace, class, delayed_until)
+                 values ($1, $2, $3, $4, $5, $6, $7, $8)",
+                params![
+                    execution, new.id, Lifecycle::Created, agent.started_by, tx.now,
+                    admitted.workspace, admitted.class, admitted.delayed_until,
+                ],
             )?;
             tx.execute("insert into scripts (script_key, script) values ($1, $2)", params![key, new.script.text.as_str()])?;
             let preview = new.step.source.file.clone().unwrap_or_else(|| new.script.preview());
@@ -46,35 +58,44 @@ impl Store {
             )?;
             tx.execute("insert into open_steps (step_key, execution_key, owner) values ($1, $1, $2)", params![step, agent.id])?;
             planning::record(tx, step, &new.step, plan)?;
-            history::load(tx, execution)
-        })
+            admitted.impose_delay(tx, execution)?;
+            history::load(tx, execution).map(Ok)
+        });
+        unless_rejected(decided?)
     }
 
     /// Starts the job's current version, or an older one. It stays `Created` until an agent takes it up.
     pub fn start_job(&self, name: &str, version: Option<u32>, started_by: &str) -> Result<Execution> {
         let id = Uuid::new_v4();
-        self.write(|tx| {
-            let sql = "select job_key, version from saved_jobs where folded_name = $1";
-            let found = tx.all(sql, params![folded(name)], |row| Ok((row.get()?, row.get()?)))?.pop();
-            let (job, newest) = found.ok_or_else(|| StoreError::NoSuchJob(name.to_owned()))?;
-            let version = version.unwrap_or(newest);
+        let decided = self.write(|tx| {
+            let job = saved_jobs::record_named(tx, name)?.ok_or_else(|| StoreError::NoSuchJob(name.to_owned()))?;
+            let (version, newest) = (version.unwrap_or(job.version), job.version);
             if !(1..=newest).contains(&version) {
                 return Err(StoreError::NoSuchVersion { version, newest });
             }
-            let execution = start_job(tx, &Start { id, job, version, slot: None, by: started_by })?;
-            history::load(tx, execution)
-        })
+            let admitted = match admitting::admit(tx, &Applicant::of_job(id, started_by, &job))? {
+                Ok(admitted) => admitted,
+                Err(rejected) => return Ok(Err(rejected)),
+            };
+            let execution = start_job(tx, &Start { id, job: job.key, version, slot: None, by: started_by, admitted })?;
+            history::load(tx, execution).map(Ok)
+        });
+        unless_rejected(decided?)
     }
 }
 
 pub(crate) fn start_job(tx: &mut Transaction<'_>, start: &Start<'_>) -> Result<ExecutionKey> {
     let execution = ExecutionKey(tx.new_keys(1)?);
+    let Start { id, job, version, slot, by, ref admitted } = *start;
+    let Admitted { ref workspace, class, delayed_until } = *admitted;
     tx.execute(
-        "insert into executions (execution_key, id, job_key, job_version, slot, lifecycle, started_by, create_time)
-         values ($1, $2, $3, $4, $5, $6, $7, $8)",
-        params![execution, start.id, start.job, start.version, start.slot, Lifecycle::Created, start.by, tx.now],
+        "insert into executions (execution_key, id, job_key, job_version, slot, lifecycle, started_by, create_time,
+                                 workspace, class, delayed_until)
+         values ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)",
+        params![execution, id, job, version, slot, Lifecycle::Created, by, tx.now, *workspace, class, delayed_until],
     )?;
-    open_step(tx, execution, 1).map(|()| execution)
+    open_step(tx, execution, 1)?;
+    admitted.impose_delay(tx, execution).map(|()| execution)
 }
 
 /// The first of its job's steps that the execution has not come to.

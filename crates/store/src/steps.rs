@@ -9,7 +9,7 @@ use sqlfleet_core::target::{GroupPart, Place};
 use uuid::Uuid;
 
 use crate::sql::{Transaction, params};
-use crate::{ExecutionKey, Result, ServerKey, StepKey, Store, StoreError, settings};
+use crate::{ExecutionKey, Payer, Result, ServerKey, StepKey, Store, StoreError, settings};
 
 /// A receipt outlives its execution's history by this, for an agent that was frozen and for a backup that is restored.
 const RECEIPTS_LINGER: SignedDuration = SignedDuration::from_hours(7 * 24);
@@ -23,6 +23,7 @@ pub struct StepContext {
     pub execution_id: Uuid,
     pub create_time: Timestamp,
     pub job: Option<JobIdentity>,
+    pub payer: Payer,
     pub job_database_id: Uuid,
     /// No execution that was created before this can run again.
     pub forget_receipts_before: Timestamp,
@@ -60,20 +61,24 @@ impl Store {
             let oldest: Option<Timestamp> =
                 tx.first("select create_time from executions order by execution_key limit 1", params![])?;
             let oldest = oldest.unwrap_or(tx.now);
-            let sql = "select s.step_id, s.name, execution_key, e.id, e.create_time, j.id, j.name, e.job_version
+            let sql = "select s.step_id, s.name, execution_key, e.id, e.create_time,
+                              e.started_by, e.workspace, e.class, coalesce(e.retry_time, e.create_time), j.id, j.name, e.job_version
                        from step_executions s join executions e using (execution_key) left join saved_jobs j using (job_key)
                        where step_key = $1";
             let mut found = tx.all(sql, params![step], |row| {
                 let (step_id, name, execution, execution_id) = (row.get()?, row.get()?, row.get()?, row.get()?);
                 let create_time: Timestamp = row.get()?;
+                let (started_by, workspace, class, admit_time) = (row.get()?, row.get()?, row.get()?, row.get()?);
                 let job = match row.get()? {
                     Some(id) => Some(JobIdentity { id, name: row.get()?, version: row.get()? }),
                     None => None,
                 };
+                let job_name = job.as_ref().map(|job| job.name.clone());
+                let payer = Payer { execution, id: execution_id, job: job_name, started_by, workspace, class, admit_time };
                 let forget_receipts_before = oldest.min(create_time) - RECEIPTS_LINGER;
                 #[rustfmt::skip]
                 return Ok(StepContext {
-                    key: step, step_id, name, execution, execution_id, create_time, job, job_database_id, forget_receipts_before,
+                    key: step, step_id, name, execution, execution_id, create_time, job, payer, job_database_id, forget_receipts_before,
                 });
             })?;
             found.pop().ok_or(StoreError::Purged)

@@ -81,7 +81,8 @@ struct Granted {
 impl Agent {
     fn start(store: Store, mode: Mode, plan: &Planned) -> Self {
         let (run, script) = (uuid::Uuid::new_v4(), StoredScript { text: "select\n 'é'".into(), sealed: None });
-        let new = NewExecution { id: run, step_name: "s".into(), step: Step::new(mode), script };
+        let new =
+            NewExecution { id: run, step_name: "s".into(), step: Step::new(mode), script, workspace: "default".into() };
         let id = AgentId::new(&run.to_string());
         let execution = store.start(&joining(&id), &new, plan).unwrap();
         let server = store.queued_servers(execution.steps[0].key).unwrap().remove(0);
@@ -279,9 +280,9 @@ fn reopening_queues_only_what_may_run_again_and_only_once(job_database: &JobData
     ];
     agent.exchange(ended, 0, 0).unwrap();
     let seen = agent.finish();
-    agent.store.reopen(Some(&joining(&agent.id)), &seen, false).unwrap();
+    agent.store.reopen(Some(&joining(&agent.id)), &seen, false, "me").unwrap();
     assert!(matches!(
-        job_database.open().reopen(Some(&joining(&AgentId::new("other"))), &seen, true),
+        job_database.open().reopen(Some(&joining(&AgentId::new("other"))), &seen, true, "me"),
         Err(StoreError::Busy)
     ));
     assert_eq!(
@@ -290,7 +291,7 @@ fn reopening_queues_only_what_may_run_again_and_only_once(job_database: &JobData
     );
     let [listing] = agent.look().listings[..] else { panic!("it is to be listed again") };
     agent.store.plan(&agent.id, listing.step, &Step::new(Mode::AsIs), &plan(7..8, Vec::new())).unwrap();
-    agent.store.reopen(Some(&joining(&agent.id)), &agent.finish(), true).unwrap();
+    agent.store.reopen(Some(&joining(&agent.id)), &agent.finish(), true, "me").unwrap();
     assert_eq!(
         targets(&agent.store, &seen)[1..],
         ["d1 Created partial 0+1", "d2 Created none 0+1", "d7 Created none 0+0"]

@@ -1,6 +1,9 @@
 //! `sqlfleet capacity`.
 
+mod ledger;
 mod simulate;
+mod site;
+mod throttling;
 mod trace_files;
 
 use crate::harness::{Ran, User};

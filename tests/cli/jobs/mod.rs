@@ -18,17 +18,17 @@ fn set_up(server: &dyn Server, count: usize) -> (User, Tenants<'_>) {
 }
 
 /// A statement that waits for as long as the tenant is held.
-const WAIT_WHILE_HELD: &str = "select pg_advisory_xact_lock_shared(1)";
+pub const WAIT_WHILE_HELD: &str = "select pg_advisory_xact_lock_shared(1)";
 
 /// Keeps scripts on a PostgreSQL tenant at `WAIT_WHILE_HELD`, until the result is dropped.
-fn hold(tenants: &Tenants, tenant: usize) -> impl Drop + use<> {
+pub fn hold(tenants: &Tenants, tenant: usize) -> impl Drop + use<> {
     let mut client = Postgres::shared().client(&tenants.names[tenant]);
     client.batch_execute("select pg_advisory_lock(1)").unwrap();
     Box::new(client)
 }
 
 /// How many scripts are waiting on held tenants.
-fn held(tenants: &Tenants) -> usize {
+pub fn held(tenants: &Tenants) -> usize {
     let sql = format!(
         "select from pg_stat_activity where wait_event = 'advisory' and starts_with(datname, '{}')",
         tenants.prefix
@@ -36,6 +36,6 @@ fn held(tenants: &Tenants) -> usize {
     tenants.server.sql("postgres", &sql).len()
 }
 
-fn wait_until_held(tenants: &Tenants, count: usize) {
+pub fn wait_until_held(tenants: &Tenants, count: usize) {
     wait_until("the scripts are waiting", || held(tenants) == count);
 }

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::{Class, DailyUse, Ledger, Share, Stage, Timepoint};
 
 pub const INTERACTIVE_DELAY: Duration = Duration::from_secs(20);
@@ -30,7 +32,8 @@ pub struct Rejection {
     pub until: Option<Timepoint>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[serde(rename_all = "kebab-case", tag = "kind", content = "detail")]
 pub enum Reason {
     #[error("the capacity is paused")]
     Paused,
@@ -57,19 +60,13 @@ impl Request<'_> {
         }
     }
 
-    /// How many targets a running execution may work on at once, of the `usual` number. Only streaming work is
-    /// slowed, and never to a stop.
-    pub fn concurrency(&self, ledger: &Ledger, usual: u32) -> u32 {
+    /// The stage by which a running execution's concurrency shrinks. Only streaming work is slowed.
+    pub fn pace(&self, ledger: &Ledger) -> Stage {
         if self.class != Class::Streaming {
-            return usual;
+            return Stage::None;
         }
         let is_held_back = self.capacity_is_paused || ledger.is_surging() || self.over_cap(ledger).is_some();
-        match if is_held_back { Stage::BackgroundRejection } else { ledger.stage() } {
-            Stage::None => usual,
-            Stage::InteractiveDelay => usual.div_ceil(2),
-            Stage::InteractiveRejection => usual.div_ceil(4),
-            Stage::BackgroundRejection => usual.min(1),
-        }
+        if is_held_back { Stage::BackgroundRejection } else { ledger.stage() }
     }
 
     fn rejection(&self, ledger: &Ledger) -> Option<Rejection> {

@@ -1,7 +1,6 @@
 //! Amounts of work, as integers.
 
 use std::ops::{Add, AddAssign, Mul, Sub, SubAssign};
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -26,9 +25,9 @@ impl CuSeconds {
         Self::from_micros((seconds * 1e6).round() as u64)
     }
 
-    /// The cost of sessions that were busy for this long in all, on a server of this weight.
-    pub fn of_sessions(busy: Duration, weight: f64) -> Self {
-        Self::from_f64(busy.as_secs_f64() * weight)
+    /// Rounded down.
+    pub fn as_micros(self) -> u64 {
+        u64::try_from(self.0 / TICKS_PER_MICROSECOND).unwrap_or(u64::MAX)
     }
 
     pub fn as_f64(self) -> f64 {

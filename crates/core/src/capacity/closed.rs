@@ -1,9 +1,11 @@
 //! What happened in the timepoints that a ledger has left behind.
 
+use serde::{Deserialize, Serialize};
+
 use super::{CuSeconds, Timepoint};
 
 /// Smoothed usage in one timepoint.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Usage {
     pub interactive: CuSeconds,
     pub background: CuSeconds,
@@ -16,7 +18,7 @@ impl Usage {
 }
 
 /// Closed timepoints in a row with the same usage. A gap of any length is a bounded number of these.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stretch {
     pub first: Timepoint,
     pub count: u64,

@@ -90,9 +90,9 @@ impl Ledger {
     ///
     /// Interactive instalments that were each smoothed alone would pile up, and throttle where one charge of their
     /// total would not. So what is still to come of the earlier ones is smoothed afresh with the new one.
-    pub fn charge_instalment(&mut self, execution: Uuid, smoothing: Smoothing, mut cost: CuSeconds) {
+    pub fn charge_instalment(&mut self, execution: Uuid, smoothing: Smoothing, mut cost: CuSeconds) -> Spread {
         if smoothing != Smoothing::Interactive {
-            return self.charge(smoothing, cost);
+            return self.lay(smoothing, cost);
         }
         for (end, rate) in self.running.remove(&execution).into_iter().flat_map(Spread::rates) {
             self.interactive.remove(end, rate);
@@ -100,6 +100,12 @@ impl Ledger {
         }
         let spread = self.lay(smoothing, cost);
         self.running.insert(execution, spread);
+        spread
+    }
+
+    /// What the execution's next interactive instalment will take over.
+    pub fn instalment(&self, execution: Uuid) -> Option<Spread> {
+        self.running.get(&execution).copied()
     }
 
     /// Keeps the stored form small, and changes no figure. An execution that dies is forgotten within 64 minutes.
@@ -136,17 +142,6 @@ impl Ledger {
         self.running.retain(|_, spread| spread.end() > self.now);
         self.review_surge();
         closed
-    }
-
-    /// For a ledger that a wrong clock took far ahead: all that it owes is now owed from `to`.
-    ///
-    /// Only a person can tell that from a clock that is wrong now, whose mending would then forgive the difference.
-    pub fn rewind(&mut self, to: Timepoint) {
-        let timepoints = self.now - to;
-        self.interactive.move_earlier(timepoints);
-        self.background.move_earlier(timepoints);
-        self.running.clear();
-        self.now = self.now.min(to);
     }
 
     /// Charges that are already smoothed stay as they are.

@@ -3,6 +3,7 @@
 //!
 //! A [`Ledger`] knows only the timepoint that it was last advanced to. Advance it before a charge or a decision.
 
+mod account;
 mod admission;
 mod alert;
 mod amount;
@@ -19,6 +20,7 @@ mod surge;
 mod timepoint;
 mod workspace;
 
+pub use account::{Account, Passed};
 pub use admission::{Admission, INTERACTIVE_DELAY, Reason, Rejection, Request};
 pub use alert::{Alert, Watch};
 pub use amount::CuSeconds;
@@ -27,6 +29,7 @@ pub use closed::{Closed, Stretch, Usage};
 pub use ledger::Ledger;
 pub use share::{Share, ShareError};
 pub use size::{Size, SizeError};
+pub use spread::Spread;
 pub use stage::{Stage, Window};
 pub use surge::{SurgeError, SurgeProtection};
 pub use timepoint::Timepoint;

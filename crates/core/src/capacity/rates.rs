@@ -76,11 +76,6 @@ impl Rates {
         let early = self.ends().take_while(|(end, _)| *end < until);
         self.current * (until - now) - early.map(|(end, rate)| rate * (until - end)).sum()
     }
-
-    pub fn move_earlier(&mut self, timepoints: u64) {
-        self.ends.iter_mut().for_each(|(end, _)| end.0 -= timepoints);
-        self.moment -= self.current * timepoints;
-    }
 }
 
 /// Each end as its distance from the one before, which is mostly one digit.

@@ -8,14 +8,14 @@ const SHORTEST_INTERACTIVE: u64 = 10;
 const LONGEST_INTERACTIVE: u64 = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Spread {
+pub struct Spread {
     start: Timepoint,
     timepoints: u64,
     cost: CuSeconds,
 }
 
 impl Spread {
-    pub fn new(start: Timepoint, smoothing: Smoothing, cost: CuSeconds, size: Size) -> Self {
+    pub(super) fn new(start: Timepoint, smoothing: Smoothing, cost: CuSeconds, size: Size) -> Self {
         let timepoints = match smoothing {
             Smoothing::Interactive => {
                 cost.timepoints_at(size.budget()).clamp(SHORTEST_INTERACTIVE, LONGEST_INTERACTIVE)
@@ -26,12 +26,20 @@ impl Spread {
         Self { start, timepoints, cost }
     }
 
+    pub fn start(self) -> Timepoint {
+        self.start
+    }
+
+    pub fn cost(self) -> CuSeconds {
+        self.cost
+    }
+
     pub fn end(self) -> Timepoint {
         self.start + self.timepoints
     }
 
     /// Each with its end: an even share, and a tick more in the first timepoints until the remainder is used up.
-    pub fn rates(self) -> impl Iterator<Item = (Timepoint, CuSeconds)> {
+    pub(super) fn rates(self) -> impl Iterator<Item = (Timepoint, CuSeconds)> {
         let share = CuSeconds(self.cost.0 / u128::from(self.timepoints));
         let remainder = (self.cost - share * self.timepoints).0 as u64;
         let extra = (remainder > 0).then_some((self.start + remainder, CuSeconds(1)));

@@ -30,6 +30,18 @@ pub enum Stage {
     BackgroundRejection,
 }
 
+impl Stage {
+    /// How many targets work at this pace may have under way, of the `usual` number. It never comes to a stop.
+    pub fn concurrency(self, usual: u32) -> u32 {
+        match self {
+            Self::None => usual,
+            Self::InteractiveDelay => usual.div_ceil(2),
+            Self::InteractiveRejection => usual.div_ceil(4),
+            Self::BackgroundRejection => usual.min(1),
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Window {
     TenMinutes,

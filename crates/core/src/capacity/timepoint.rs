@@ -21,6 +21,11 @@ impl Timepoint {
         Self(second / Self::SECONDS)
     }
 
+    /// No charge before that reaches into this timepoint.
+    pub fn a_day_earlier(self) -> Self {
+        Self(self.0.saturating_sub(Self::PER_DAY))
+    }
+
     pub fn first_second(self) -> u64 {
         self.0.saturating_mul(Self::SECONDS)
     }

@@ -19,6 +19,13 @@ impl DailyUse {
         self.0.add(Timepoint((now + Timepoint::PER_DAY).0.next_multiple_of(GROUP_TIMEPOINTS)), cost);
     }
 
+    /// For another ledger, which is at `to` while the present one is at `from`.
+    pub fn moved(&self, from: Timepoint, to: Timepoint) -> Self {
+        let mut moved = Rates::default();
+        self.0.ends().for_each(|(end, cost)| moved.add(to + (end - from), cost));
+        Self(moved)
+    }
+
     pub fn total(&self, now: Timepoint) -> CuSeconds {
         self.0.ends().filter(|(end, _)| *end > now).map(|(_, cost)| cost).sum()
     }

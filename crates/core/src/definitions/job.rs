@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::capacity::Class;
 use crate::retry::RetryPolicy;
 use crate::schedule::Schedule;
 use crate::step::Mode;
@@ -16,6 +17,8 @@ pub struct Job {
     /// It gates only the schedule.
     pub enabled: bool,
     pub schedule: Option<Schedule>,
+    pub workspace: String,
+    pub class: Class,
     /// A change to these makes a new version.
     pub steps: Vec<(JobStep, StoredScript)>,
 }

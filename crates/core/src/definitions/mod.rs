@@ -1,6 +1,7 @@
 //! What a fleet file defines, once it has been checked: paths are absolute, and every name that is referred to exists,
 //! in the spelling of its definition.
 
+mod capacity;
 mod change;
 mod job;
 mod server;
@@ -8,6 +9,7 @@ mod target_group;
 
 use std::collections::BTreeMap;
 
+pub use capacity::{Capacity, DEFAULT, Workspace};
 pub use change::{Change, Timing, changes};
 pub use job::{Job, JobOutput, JobStep, StoredScript};
 pub use server::{Credential, Password, Pool, Server};
@@ -16,6 +18,8 @@ pub use target_group::{Catalogue, Databases, Member, TargetGroup};
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Definitions {
     pub registry: Registry,
+    pub capacities: BTreeMap<String, Capacity>,
+    pub workspaces: BTreeMap<String, Workspace>,
     pub jobs: BTreeMap<String, Job>,
 }
 

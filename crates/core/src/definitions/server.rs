@@ -25,7 +25,7 @@ pub enum Password {
     Sealed(String),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Server {
     pub address: Address,
     pub credential: Option<String>,
@@ -34,6 +34,8 @@ pub struct Server {
     pub max_connections: Option<u32>,
     /// How many sessions a resident agent keeps open between runs.
     pub keep_warm: u32,
+    /// The CU-seconds that one second of a busy session costs there, if not 1.
+    pub weight: Option<f64>,
     /// On SQL Server, a name that is not here is that of an Azure elastic pool.
     pub pools: BTreeMap<String, Pool>,
 }

@@ -41,7 +41,8 @@ fn a_pause_admits_nothing() {
 #[test]
 fn only_streaming_work_slows_down() {
     let concurrency = |class, usual| {
-        [1200.0, 1201.0, 7201.0, 172_801.0].map(|debt| Request::new(class).concurrency(&in_debt("F2", debt), usual))
+        [1200.0, 1201.0, 7201.0, 172_801.0]
+            .map(|debt| Request::new(class).pace(&in_debt("F2", debt)).concurrency(usual))
     };
     assert_eq!(concurrency(Class::Streaming, 16), [16, 8, 4, 1]);
     assert_eq!(concurrency(Class::Streaming, 1), [1; 4]);
@@ -89,7 +90,7 @@ fn a_workspace_over_its_cap_waits_for_old_charges_to_leave_the_day() {
     used.charge(ledger.now(), cu(1.0));
     let capped = rejected(Reason::WorkspaceCap("5".parse().unwrap()), DAY);
     assert_eq!(CLASSES.map(|class| request(class, &used).admit(&ledger)), [capped, capped, capped, Run]);
-    assert_eq!(request(Class::Streaming, &used).concurrency(&ledger, 16), 1);
+    assert_eq!(request(Class::Streaming, &used).pace(&ledger).concurrency(16), 1);
 
     ledger.advance(START + DAY);
     assert_eq!((request(Class::Background, &used).admit(&ledger), used.total(ledger.now())), (Run, cu(8001.0)));

@@ -34,14 +34,6 @@ fn a_clock_that_goes_back_and_forth_gives_no_budget_twice() {
 }
 
 #[test]
-fn a_rewind_keeps_all_that_is_owed() {
-    let mut ahead = Ledger::new("F2".parse().unwrap(), START + 365 * DAY);
-    ahead.charge(Smoothing::Background, cu(432_000.0));
-    ahead.rewind(START);
-    assert_eq!(ahead, charged("F2", Smoothing::Background, 432_000.0));
-}
-
-#[test]
 fn forgiving_debt_leaves_what_is_still_to_come() {
     let mut ledger = in_debt("F2", 9000.0);
     ledger.charge(Smoothing::Background, cu(3600.0));
@@ -73,7 +65,7 @@ fn instalments_over_ten_minutes_come_close_to_one_charge() {
         let mut worst = Stage::None;
         for timepoint in 0..20 {
             ledger.advance(START + timepoint);
-            (0..3).for_each(|_agent| ledger.charge_instalment(EXECUTION, Smoothing::Interactive, cu(total / 60.0)));
+            (0..3).for_each(|_agent| _ = ledger.charge_instalment(EXECUTION, Smoothing::Interactive, cu(total / 60.0)));
             worst = worst.max(ledger.stage());
         }
         assert_eq!(worst, whole.stage(), "{total}");

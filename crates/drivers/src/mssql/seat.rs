@@ -122,6 +122,7 @@ impl Session for Seat {
             Err(failure) => return recorder.finish(Err(failure)),
         };
         recorder.contact = Contact::Kept;
+        let _busy = task.meter.start();
         let Connection { commits, endings, .. } = connection;
         let mut runner = Runner {
             connection: &mut connection,

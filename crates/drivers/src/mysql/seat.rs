@@ -106,6 +106,7 @@ impl Session for Seat {
             Err(failure) => return recorder.finish(Err(failure)),
         };
         recorder.contact = Contact::Kept;
+        let _busy = task.meter.start();
         let (peer, kill_was_fired) = (connection.peer.clone(), AtomicBool::new(false));
         let mut runner = Runner::new(&mut connection, &task, &mut recorder);
         let answered = tokio::select! {

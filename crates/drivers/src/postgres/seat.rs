@@ -86,6 +86,7 @@ impl Seat {
         recorder: &mut Recorder,
     ) -> Result<(), Failure> {
         recorder.contact = Contact::Kept;
+        let _busy = task.meter.start();
         let key = connection.key;
         let mut runner =
             Runner { server: &self.server, connection, task, recorder, resets_at_end: self.may_keep(task) };

@@ -28,6 +28,7 @@ pub(super) fn run(folder: &Folder, task: &Task) -> Report {
     let mut recorder = Recorder::new(&task.work);
     let result = open(folder, &task.database, task.work.read_only, &task.stop).and_then(|mut connection| {
         recorder.contact = Contact::Kept;
+        let _busy = task.meter.start();
         match task.work.receipts {
             Some(receipts) => transaction::run(&connection, task, &mut recorder, receipts),
             None => run_script(&mut connection, task, &mut recorder),

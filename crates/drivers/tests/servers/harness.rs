@@ -57,6 +57,7 @@ impl Agent {
             predecessor: None,
             keep_open: true,
             lease: Default::default(),
+            meter: Default::default(),
             stop: Default::default(),
         }
     }

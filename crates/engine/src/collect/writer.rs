@@ -139,6 +139,9 @@ impl Writer {
     async fn attempt(&mut self, job: Job, parcels: &mut [Parcel]) -> Result<(), Failure> {
         let Collector { run, service, destination, .. } = &*self.collector;
         let (session, prunes) = (&mut self.session, std::mem::take(&mut self.prunes));
+        let meter = run.bill.meter.weighted(service.fleet.limits(&destination.address, None).weight);
+        let mut until_committed = None;
+        let busy = &mut until_committed;
         let write = async move {
             let output = match session.take() {
                 Some(output) => session.insert(output),
@@ -146,6 +149,7 @@ impl Writer {
                     session.insert(service.fleet.driver(&destination.address)?.output(&destination.database).await?)
                 }
             };
+            *busy = Some(meter.start());
             if prunes {
                 // A login that may not delete keeps its receipts, which does no harm.
                 let receipts = table::receipts(&destination.table).quoted(|name| output.quote(name));
@@ -204,7 +208,9 @@ impl Writer {
     ) -> Result<Grant, StoreError> {
         let hand = Hand { held: self.has_permit.into(), wanted: wants_session.into() };
         let ask = Ask { permit: self.permit.clone(), hand, keep: 0, lanes: Vec::new(), cleared };
-        let exchange = Exchange { outcomes, asks: vec![ask], ..Exchange::default() };
+        let run = &self.collector.run;
+        let charges = Vec::from_iter(run.is_over().then(|| run.bill.take_charge()).flatten());
+        let exchange = Exchange { outcomes, charges, asks: vec![ask], ..Exchange::default() };
         let grants =
             self.collector.service.call(move |service| service.store.exchange(service.fleet.agent(), &exchange));
         Ok(grants.await?.remove(0))

@@ -9,7 +9,7 @@ use sqlfleet_core::effect::Effect;
 use sqlfleet_core::failure::{Cause, Failure};
 use sqlfleet_core::gate::Gate;
 use sqlfleet_core::limits::Hand;
-use sqlfleet_drivers::{Contact, Driver, Task, Work};
+use sqlfleet_drivers::{Contact, Driver, Meter, Task, Work};
 use sqlfleet_store::{Claim, Exchange, LaneAsk, LaneGrant, Outcome, Permit, QueuedServer};
 
 use crate::Fleet;
@@ -31,6 +31,8 @@ pub struct Lane {
     pub means: Result<(Arc<dyn Driver>, Arc<Work>), Failure>,
     pub collector: Option<Inbox>,
     gate: Gate,
+    max_connections: usize,
+    meter: Meter,
     ready: VecDeque<Claim>,
     running: usize,
     /// How many attempts the job database last granted.
@@ -55,11 +57,14 @@ impl Lane {
     /// Blocks, as it may read a password's file and split a script.
     pub fn new(fleet: &Fleet, run: Arc<StepRun>, server: QueuedServer) -> Self {
         let place = &server.place;
+        let limits = fleet.limits(&place.address, run.step.max_connections);
         Self {
             id: fleet.new_holder(),
             name: place.name.as_str().into(),
             means: fleet.driver(&place.address).and_then(|driver| Ok((driver, run.work_for(place)?))),
-            gate: Gate::new(fleet.limits(&place.address, run.step.max_connections).max_connections),
+            gate: Gate::new(limits.max_connections),
+            max_connections: limits.max_connections,
+            meter: run.bill.meter.weighted(limits.weight),
             run,
             server,
             collector: None,
@@ -107,9 +112,7 @@ impl Lane {
     /// How many attempts it has use for.
     pub fn wanted(&self, now: Instant) -> usize {
         let has_targets_for = if self.may_claim(now) { usize::MAX } else { self.holding() };
-        has_targets_for
-            .min(self.gate.room(now))
-            .min(self.run.step.max_parallelism.map_or(usize::MAX, |most| most as usize))
+        has_targets_for.min(self.gate.room(now)).min(self.max_parallelism().unwrap_or(usize::MAX))
     }
 
     pub fn has_outcomes(&self) -> bool {
@@ -141,7 +144,7 @@ impl Lane {
             hand: Hand { held: self.in_use(), wanted },
             holding: self.holding(),
             ahead: self.ahead,
-            max_parallelism: self.run.step.max_parallelism.map(|most| Permit::of_step(&pool(), self.id, most as usize)),
+            max_parallelism: self.max_parallelism().map(|most| Permit::of_step(&pool(), self.id, most)),
         }
     }
 
@@ -194,6 +197,7 @@ impl Lane {
             predecessor: claim.progress.predecessor.clone(),
             keep_open: keep_warm || schema.is_some(),
             lease: fleet.lease.clone(),
+            meter: self.meter.clone(),
             stop: self.run.stop.child_token(),
         };
         Some((claim, driver.clone(), task))
@@ -234,6 +238,10 @@ impl Lane {
             self.run.conclude(&self.name, &mut claim, attempt, took)
         });
         pending.outcomes.push(Outcome { claim, next });
+    }
+
+    fn max_parallelism(&self) -> Option<usize> {
+        self.run.max_parallelism(self.max_connections)
     }
 
     fn is_stopped(&self) -> bool {

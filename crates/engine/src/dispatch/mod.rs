@@ -3,6 +3,7 @@
 //! One task owns all the state. It has at most one exchange with the job database under way, and what ends during
 //! that exchange goes into the next, so that batches grow with the load and nothing waits for a timer.
 
+mod billing;
 mod host;
 mod lane;
 mod sessions;
@@ -20,6 +21,7 @@ use tokio::time::sleep_until;
 use crate::attempt::{Ended, attempt};
 use crate::collect::Collector;
 use crate::{Service, Shutdown};
+use billing::Billing;
 use host::Host;
 pub use lane::Lane;
 use sessions::Seat;
@@ -61,6 +63,7 @@ pub struct Dispatcher {
     is_resident: bool,
     is_draining: bool,
     turns: Turns,
+    billing: Billing,
     events: JoinSet<Event>,
     /// What the next exchange records.
     pending: Exchange,
@@ -78,6 +81,7 @@ impl Dispatcher {
             is_resident,
             is_draining: false,
             turns: Turns::default(),
+            billing: Billing::default(),
             events: JoinSet::new(),
             pending: Exchange::default(),
             exchange: JoinSet::new(),
@@ -95,7 +99,13 @@ impl Dispatcher {
             self.turns.hosts.clear();
             self.events.join_all().await;
         }
-        result
+        result?;
+        // There are some only if it left in the middle of a step, or another agent ran part of it.
+        let last = Exchange { charges: self.billing.take_all(), ..Exchange::default() };
+        if last.charges.is_empty() {
+            return Ok(());
+        }
+        self.service.call(move |service| service.store.exchange(service.fleet.agent(), &last).map(drop)).await
     }
 
     async fn dispatch(&mut self, mut orders: mpsc::Receiver<Order>) -> Result<(), StoreError> {
@@ -148,6 +158,7 @@ impl Dispatcher {
                 for mut lane in lanes {
                     let (inbox, collector) = Collector::inbox_for(&self.service, &lane.run);
                     lane.collector = inbox;
+                    self.billing.add(&lane.run, now);
                     if let Some(collector) = collector {
                         self.events.spawn(async { Event::Collected(collector.run().await) });
                     }
@@ -177,7 +188,8 @@ impl Dispatcher {
 
     fn flush_at(&self) -> Instant {
         let has_news = !self.pending.outcomes.is_empty() || !self.pending.publishing.is_empty();
-        self.last_exchange + if has_news { FLUSH } else { self.service.store.lease() / 8 }
+        let flush = self.last_exchange + if has_news { FLUSH } else { self.service.store.lease() / 8 };
+        self.billing.next_reading().map_or(flush, |reading| reading.min(flush))
     }
 
     fn next_alarm(&self, now: Instant) -> Instant {
@@ -260,6 +272,7 @@ impl Dispatcher {
             }
         }
         self.last_exchange = now;
+        exchange.charges = self.billing.take_due(now);
         let (service, had_outcomes) = (self.service.clone(), !exchange.outcomes.is_empty());
         self.exchange.spawn_blocking(move || Answered {
             hosts: asking,

@@ -66,6 +66,7 @@ impl Fleet {
             predecessor: None,
             keep_open: false,
             lease: Default::default(),
+            meter: Default::default(),
             stop: stop.clone(),
         };
         let (_turn, mut session) = (self.control(address).await, self.driver(address)?.session());

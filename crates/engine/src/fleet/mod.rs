@@ -30,6 +30,7 @@ pub(crate) enum DatabaseId {
 pub(crate) struct Limits {
     pub max_connections: usize,
     pub keep_warm: usize,
+    pub weight: f64,
 }
 
 pub struct Fleet {
@@ -86,11 +87,13 @@ impl Fleet {
         let mut limits: HashMap<String, Limits> = HashMap::new();
         for server in registry.servers.values() {
             let max_connections = server.max_connections.unwrap_or(server.address.default_max_connections()) as usize;
-            let own = Limits { max_connections, keep_warm: server.keep_warm as usize };
+            let own =
+                Limits { max_connections, keep_warm: server.keep_warm as usize, weight: server.weight.unwrap_or(1.0) };
             // Two names for one server share the stricter limit.
             let shared = limits.entry(server.address.identity(&self.machine)).or_insert(own);
             shared.max_connections = shared.max_connections.min(own.max_connections);
             shared.keep_warm = shared.keep_warm.max(own.keep_warm);
+            shared.weight = shared.weight.max(own.weight);
         }
         *locked(&self.saved) = Saved { registry: Arc::new(registry), limits };
     }
@@ -104,9 +107,11 @@ impl Fleet {
         let asked = asked.map(|asked| asked as usize);
         match locked(&self.saved).limits.get(&address.identity(&self.machine)) {
             Some(saved) => Limits { max_connections: saved.max_connections.min(asked.unwrap_or(usize::MAX)), ..*saved },
-            None => {
-                Limits { max_connections: asked.unwrap_or(address.default_max_connections() as usize), keep_warm: 0 }
-            }
+            None => Limits {
+                max_connections: asked.unwrap_or(address.default_max_connections() as usize),
+                keep_warm: 0,
+                weight: 1.0,
+            },
         }
     }
 

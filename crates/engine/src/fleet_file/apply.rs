@@ -9,7 +9,7 @@ use sqlfleet_store::{Saved, StoreError};
 
 use super::problems::Problems;
 use super::read::{self, Draft};
-use super::{Document, FleetFile, Invalid, Kind, checks, export, secrets};
+use super::{Document, FleetFile, Invalid, Kind, checks, debts, export, secrets};
 use crate::{KeyError, Service};
 
 /// A try is lost only to another process's change.
@@ -75,8 +75,11 @@ impl Service {
             }
             let key_check = secrets::seal(&mut draft, &saved.definitions, &keyring)?;
             let mut differences = differences(&saved, &draft.definitions, &mut draft.warnings);
+            draft.warnings.extend(debts::warnings(&self.store, &saved.definitions, &draft.definitions)?);
             if !options.dry_run && !differences.is_empty() {
-                let Some(starting) = self.store.apply(&saved, &draft.definitions, key_check.as_deref())? else {
+                let Some(starting) =
+                    self.store.apply(&saved, &draft.definitions, key_check.as_deref(), &self.user())?
+                else {
                     continue;
                 };
                 let starting = HashSet::<_>::from_iter(starting);
@@ -113,6 +116,9 @@ fn differences(saved: &Saved, wanted: &Definitions, warnings: &mut Vec<String>) 
     all.extend(
         changes(&before.target_groups, &after.target_groups).map(|it| describe(Kind::TargetGroup, &it, export::group)),
     );
+    let Definitions { capacities, workspaces, .. } = &saved.definitions;
+    all.extend(changes(capacities, &wanted.capacities).map(|it| describe(Kind::Capacity, &it, export::capacity)));
+    all.extend(changes(workspaces, &wanted.workspaces).map(|it| describe(Kind::Workspace, &it, export::workspace)));
     for change in changes(&saved.definitions.jobs, &wanted.jobs) {
         let (version, timing) = saved.records.get(change.name).map(|job| (job.version, job.timing)).unwrap_or_default();
         let schedule = change.after.and_then(|job| job.schedule.as_ref());

@@ -3,20 +3,23 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use sqlfleet_core::capacity::{Class, SurgeProtection};
 use sqlfleet_core::definitions::{
-    Credential, Databases, Definitions, Job, JobOutput, JobStep, Member, Password, Pool, Server, StoredScript,
-    TargetGroup,
+    Capacity, Credential, DEFAULT, Databases, Definitions, Job, JobOutput, JobStep, Member, Password, Pool, Server,
+    StoredScript, TargetGroup, Workspace,
 };
 use sqlfleet_core::retry::RetryPolicy;
 use sqlfleet_core::schedule::{Missed, Rhythm, Schedule, Zone};
 
 use super::Document;
 
-pub fn definitions(Definitions { registry, jobs }: &Definitions) -> Document {
+pub fn definitions(Definitions { registry, capacities, workspaces, jobs }: &Definitions) -> Document {
     Document::map([
         ("credentials", named(&registry.credentials, credential)),
         ("servers", named(&registry.servers, server)),
         ("target_groups", named(&registry.target_groups, group)),
+        ("capacities", named(&without_untouched_default(capacities), capacity)),
+        ("workspaces", named(&without_untouched_default(workspaces), workspace)),
         ("jobs", named(jobs, job)),
     ])
 }
@@ -31,7 +34,7 @@ pub fn credential(Credential { username, password }: &Credential) -> Document {
 }
 
 pub fn server(server: &Server) -> Document {
-    let Server { address, credential, refresh_credential, max_connections, keep_warm, pools } = server;
+    let Server { address, credential, refresh_credential, max_connections, keep_warm, weight, pools } = server;
     let pool = |pool: &Pool| match pool {
         Pool::Databases(pattern) => Document::map([("databases", text(pattern))]),
         Pool::Query { database, sql } => Document::map([("database", text(database)), ("query", text(sql))]),
@@ -42,6 +45,7 @@ pub fn server(server: &Server) -> Document {
         ("refresh_credential", refresh_credential.as_ref().and_then(text)),
         ("max_connections", max_connections.map(Document::of)),
         ("keep_warm", unless(*keep_warm, 0).map(Document::of)),
+        ("weight", weight.map(Document::of)),
         ("pools", named(pools, pool)),
     ])
 }
@@ -69,10 +73,27 @@ fn member(Member { server, databases, schemas, refresh_credential }: &Member) ->
     ])
 }
 
+fn without_untouched_default<T: Clone + Default + PartialEq>(all: &BTreeMap<String, T>) -> BTreeMap<String, T> {
+    all.clone().into_iter().filter(|(name, it)| name != DEFAULT || *it != T::default()).collect()
+}
+
+pub fn capacity(Capacity { size, surge_protection }: &Capacity) -> Document {
+    let surge = |it: SurgeProtection| {
+        Document::map([("reject_at", text(it.reject_at())), ("recover_below", text(it.recover_below()))])
+    };
+    Document::map([("size", size.and_then(text)), ("surge_protection", surge_protection.map(surge))])
+}
+
+pub fn workspace(Workspace { capacity, cap }: &Workspace) -> Document {
+    Document::map([("capacity", text(capacity)), ("cap", cap.and_then(text))])
+}
+
 pub fn job(job: &Job) -> Document {
     Document::map([
         ("description", unless(job.description.as_str(), "").and_then(text)),
         ("enabled", unless(job.enabled, true).map(Document::of)),
+        ("workspace", unless(job.workspace.as_str(), DEFAULT).and_then(text)),
+        ("class", unless(job.class, Class::default()).and_then(text)),
         ("schedule", job.schedule.as_ref().map(schedule)),
         ("steps", Some(steps(&job.steps))),
     ])

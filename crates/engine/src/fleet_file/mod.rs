@@ -12,6 +12,7 @@
 
 mod apply;
 mod checks;
+mod debts;
 mod document;
 mod export;
 mod field;
@@ -38,6 +39,8 @@ pub enum Kind {
     Server,
     #[strum(to_string = "target group")]
     TargetGroup,
+    Capacity,
+    Workspace,
     Job,
 }
 

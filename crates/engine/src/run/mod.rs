@@ -1,5 +1,6 @@
 //! An ad hoc execution, which this process owns from its plan to its end.
 
+mod bill;
 mod counters;
 mod step;
 
@@ -10,6 +11,7 @@ use sqlfleet_store::{Execution, StoreError};
 
 use crate::worker::{self, Scope};
 use crate::{Merged, Program, Service, Shutdown};
+pub(crate) use bill::Bill;
 pub use counters::Counts;
 pub(crate) use step::StepRun;
 
@@ -18,13 +20,19 @@ pub struct Run {
     service: Service,
     shutdown: Shutdown,
     step: Arc<StepRun>,
+    admitted: Arc<Execution>,
 }
 
 impl Run {
-    pub(crate) fn new(service: &Service, execution: &Execution, program: Program) -> Result<Self, StoreError> {
+    pub(crate) fn new(service: &Service, execution: Execution, program: Program) -> Result<Self, StoreError> {
         let (context, shutdown) = (service.store.step_context(execution.last_step().key)?, Shutdown::default());
         let step = Arc::new(StepRun::new(context, program.step.clone(), Ok(program), &shutdown));
-        Ok(Self { service: service.clone(), shutdown, step })
+        Ok(Self { service: service.clone(), shutdown, step, admitted: Arc::new(execution) })
+    }
+
+    /// Its execution, as it was when the capacity let it in.
+    pub fn admitted(&self) -> &Execution {
+        &self.admitted
     }
 
     pub fn id(&self) -> uuid::Uuid {
@@ -47,7 +55,7 @@ impl Run {
 
     /// Runs every queued target, and returns the ended execution with the rows of the targets that succeeded.
     pub async fn complete(self) -> Result<(Execution, Merged), StoreError> {
-        let Self { service, shutdown, step } = self;
+        let Self { service, shutdown, step, .. } = self;
         let execution = step.context.execution;
         let work = worker::work(&service, Scope::AdHoc(step.clone()), step.step.concurrency, shutdown);
         service.canceling_on(&step.canceled, execution, work).await?;

@@ -6,21 +6,23 @@ use std::time::Duration;
 
 use sqlfleet_core::Engine;
 use sqlfleet_core::attempt::{Attempt, Next};
+use sqlfleet_core::capacity::{Class, Stage};
 use sqlfleet_core::failure::{Cause, Failure};
 use sqlfleet_core::masking::Secrets;
 use sqlfleet_core::script::{Literal, Variables};
-use sqlfleet_core::step::{Mode, Step};
+use sqlfleet_core::step::{DEFAULT_CONCURRENCY, Mode, Step};
 use sqlfleet_core::target::Place;
 use sqlfleet_core::transcript::shorten;
 use sqlfleet_drivers::Work;
 use sqlfleet_drivers::receipts::Receipts;
 use sqlfleet_drivers::rows::{Rows, Spool};
-use sqlfleet_store::{Claim, StepContext};
+use sqlfleet_store::{Claim, StepContext, Store, StoreError};
 use tokio::sync::mpsc::WeakUnboundedSender;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
-use super::counters::Counters;
+use super::Bill;
+use super::counters::{Counters, Counts};
 use crate::collect::Parcel;
 use crate::merge::{Answer, Merged};
 use crate::{Program, Shutdown};
@@ -39,6 +41,9 @@ pub(crate) struct StepRun {
     pub canceled: CancellationToken,
     pub stop: CancellationToken,
     pub counters: Counters,
+    pub bill: Bill,
+    /// The stage by which a streaming step is slowed.
+    pace: Mutex<Stage>,
     pub inbox: Mutex<Option<WeakUnboundedSender<Parcel>>>,
     answers: Mutex<Vec<Answer>>,
 }
@@ -46,6 +51,8 @@ pub(crate) struct StepRun {
 impl StepRun {
     pub fn new(context: StepContext, step: Step, mut program: Result<Program, Failure>, shutdown: &Shutdown) -> Self {
         Self {
+            bill: Bill::new(context.payer.clone()),
+            pace: Mutex::default(),
             context,
             step,
             secrets: program.as_mut().map(|program| std::mem::take(&mut program.secrets)).unwrap_or_default(),
@@ -62,6 +69,40 @@ impl StepRun {
     pub fn cancel(&self) {
         self.canceled.cancel();
         self.stop.cancel();
+    }
+
+    /// Whether this process knows of nothing more to run or to publish.
+    pub fn is_over(&self) -> bool {
+        let Counts { total, running, done, .. } = self.counters.read();
+        running == 0 && (done == total || self.stop.is_cancelled())
+    }
+
+    pub fn is_streaming(&self) -> bool {
+        self.context.payer.class == Class::Streaming
+    }
+
+    /// Blocks, for a streaming step.
+    pub fn follow_capacity(&self, store: &Store) -> Result<(), StoreError> {
+        if self.is_streaming() {
+            let pace = store.pace(&self.context.payer)?;
+            *self.pace.lock().unwrap_or_else(PoisonError::into_inner) = pace;
+        }
+        Ok(())
+    }
+
+    /// The most targets at once in one pool, on a server with this limit. A streaming step always has such a limit, so
+    /// that all agents together obey it from the moment that it shrinks.
+    pub fn max_parallelism(&self, max_connections: usize) -> Option<usize> {
+        let own = self.step.max_parallelism;
+        if !self.is_streaming() {
+            return own.map(|most| most as usize);
+        }
+        let usual = own.unwrap_or(u32::MAX).min(max_connections.try_into().unwrap_or(u32::MAX));
+        Some(match *self.pace.lock().unwrap_or_else(PoisonError::into_inner) {
+            Stage::None => usual,
+            // Half of a limit that no agent reaches, such as Azure SQL's, would slow nothing.
+            pace => pace.concurrency(usual.min(DEFAULT_CONCURRENCY)),
+        } as usize)
     }
 
     pub fn work_for(&self, place: &Place) -> Result<Arc<Work>, Failure> {

@@ -3,6 +3,8 @@
 mod numbers;
 mod trace_file;
 
+use std::num::NonZeroU32;
+
 use sqlfleet_core::capacity::{CuSeconds, Ledger, Size, Smoothing, Stage, Timepoint};
 pub use trace_file::{TraceError, read_trace};
 
@@ -14,6 +16,8 @@ pub struct Charge {
     pub at: Timepoint,
     pub smoothing: Smoothing,
     pub cost: CuSeconds,
+    /// Charges with the same number are instalments of one execution.
+    pub execution: Option<NonZeroU32>,
 }
 
 /// Collect one from charges in any order.
@@ -101,7 +105,12 @@ impl Trace {
 
 fn apply(ledger: &mut Ledger, charges_of_one_timepoint: &[Charge]) {
     ledger.advance(charges_of_one_timepoint[0].at);
-    charges_of_one_timepoint.iter().for_each(|charge| ledger.charge(charge.smoothing, charge.cost));
+    for &Charge { smoothing, cost, execution, .. } in charges_of_one_timepoint {
+        match execution {
+            Some(number) => _ = ledger.charge_instalment(uuid::Uuid::from_u128(number.get().into()), smoothing, cost),
+            None => ledger.charge(smoothing, cost),
+        }
+    }
 }
 
 /// A trace at one size, known to be of a length that can be shown.

@@ -135,6 +135,7 @@ fn read_charge(
         numbers.read(text, most, in_doubt).map_err(|error| complaint(name, text, error))
     };
     Ok(Charge {
+        execution: None,
         at: Timepoint::of_second(number(AT, at, LATEST_SECOND)? as u64),
         smoothing: class.parse().map_err(|_| complaint(CLASS, class, "is not interactive, background or smoothed"))?,
         cost: CuSeconds::from_f64(number(COST, cost, LARGEST_COST)?),

@@ -33,6 +33,7 @@ pub fn lanes(
             Arc::new(StepRun::new(store.step_context(key)?, step, program, shutdown))
         }
     };
+    run.follow_capacity(store)?;
     run.counters.queued(servers.iter().map(|server| server.targets).sum());
     Ok(servers.into_iter().map(|server| Lane::new(fleet, run.clone(), server)).collect())
 }

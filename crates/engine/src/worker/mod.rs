@@ -144,6 +144,7 @@ impl Worker {
             self.shutdown.drain();
         }
         self.follow_settings(revision, concurrency).await?;
+        self.pace_streaming_steps().await?;
         for listing in listings {
             self.listings.spawn(listing::list(self.service.clone(), listing));
         }
@@ -178,6 +179,14 @@ impl Worker {
             self.order(Order::Concurrency(concurrency as usize)).await;
         }
         Ok(())
+    }
+
+    async fn pace_streaming_steps(&self) -> Result<(), StoreError> {
+        let runs = Vec::from_iter(self.steps.values().filter_map(Weak::upgrade).filter(|run| run.is_streaming()));
+        if runs.is_empty() {
+            return Ok(());
+        }
+        self.service.call(move |service| runs.iter().try_for_each(|run| run.follow_capacity(&service.store))).await
     }
 
     fn start_loads(&mut self) {

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sqlfleet_core::AgentId;
+use sqlfleet_core::capacity::{Class, CuSeconds, Smoothing, Stage, Timepoint};
 use sqlfleet_core::effect::Effect;
 use sqlfleet_core::lifecycle::Lifecycle;
 use sqlfleet_core::step::Mode;
@@ -82,6 +83,8 @@ integers! {
     bool: i64::from, |value| Some(value != 0);
     Timestamp: Timestamp::as_microsecond, |value| Timestamp::from_microsecond(value).ok();
     Duration: |value| value.as_micros() as i64, |value| value.try_into().ok().map(Duration::from_micros);
+    Timepoint: |value| value.0 as i64, |value| value.try_into().ok().map(Timepoint);
+    CuSeconds: |value| value.as_micros() as i64, |value| value.try_into().ok().map(CuSeconds::from_micros);
     ExecutionKey: |key| key.0, |value| Some(Self(value));
     JobKey: |key| key.0, |value| Some(Self(value));
     StepKey: |key| key.0, |value| Some(Self(value));
@@ -112,6 +115,9 @@ texts! {
     AgentId: |id| id.as_str().to_owned().into(), |text| Some(AgentId::new(text));
     Lifecycle: |value| Cow::Borrowed(value.into()), |text| text.parse().ok();
     Effect: |value| Cow::Borrowed(value.into()), |text| text.parse().ok();
+    Class: |value| Cow::Borrowed(value.into()), |text| text.parse().ok();
+    Smoothing: |value| Cow::Borrowed(value.into()), |text| text.parse().ok();
+    Stage: |value| Cow::Borrowed(value.into()), |text| text.parse().ok();
     Mode: |value| Cow::Borrowed(value.into()), |text| text.parse().ok();
 }
 

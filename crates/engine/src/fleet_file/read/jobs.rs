@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use sqlfleet_core::definitions::{Job, JobOutput, JobStep, StoredScript, folded};
+use sqlfleet_core::capacity::Class;
+use sqlfleet_core::definitions::{DEFAULT, Job, JobOutput, JobStep, StoredScript, folded};
 use sqlfleet_core::masking::Secrets;
 use sqlfleet_core::retry::{RetryOn, RetryPolicy};
 use sqlfleet_core::script::MAX_SCRIPT_BYTES;
@@ -15,7 +16,7 @@ use crate::fleet_file::Kind;
 use crate::fleet_file::field::{Field, Fields};
 use crate::text_file::{self, TextError};
 
-const KEYS: &[&str] = &["description", "enabled", "schedule", "steps"];
+const KEYS: &[&str] = &["description", "enabled", "workspace", "class", "schedule", "steps"];
 #[rustfmt::skip]
 const STEP_KEYS: &[&str] = &[
     "name", "target_group", "sql", "file", "encoding", "mode", "credential", "timeout", "retry", "max_parallelism",
@@ -24,6 +25,7 @@ const STEP_KEYS: &[&str] = &[
 const RETRY_KEYS: &[&str] = &["attempts", "initial", "max", "multiplier", "on"];
 const OUTPUT_KEYS: &[&str] = &["server", "database", "table", "credential"];
 const MODES: &[Mode] = &[Mode::AsIs, Mode::ReadOnly, Mode::Idempotent, Mode::ExactlyOnce];
+const CLASSES: &[Class] = &[Class::Background, Class::Interactive, Class::RealTime, Class::Streaming];
 /// Of all the script files that one fleet file names, each counted once for each step.
 const MOST_SCRIPT_BYTES: usize = 256 << 20;
 
@@ -48,10 +50,13 @@ impl Reader<'_> {
             self.draft.warnings.push(format!("job {name} stays disabled, as the file does not say `enabled: true`"));
         }
         let unless_null = |key| fields.get(key).filter(|field| !field.is_null());
+        let workspace = fields.get("workspace").and_then(|workspace| self.reference(Kind::Workspace, workspace));
         Some(Job {
             description: unless_null("description").and_then(Field::any_text).unwrap_or_default().to_owned(),
             enabled: fields.get("enabled").and_then(Field::flag).unwrap_or(!stays_disabled),
             schedule: unless_null("schedule").and_then(schedule),
+            workspace: workspace.unwrap_or(DEFAULT.to_owned()),
+            class: fields.get("class").and_then(|class| class.choice(CLASSES)).unwrap_or_default(),
             steps,
         })
     }

@@ -2,6 +2,7 @@
 //!
 //! A value with an error gives way to its default, or is left out, so that the rest can still be checked.
 
+mod capacities;
 mod credentials;
 mod jobs;
 mod names;
@@ -22,7 +23,7 @@ use super::problems::Problems;
 use super::{FleetFile, Kind};
 use names::Names;
 
-const KEYS: &[&str] = &["$schema", "credentials", "servers", "target_groups", "jobs"];
+const KEYS: &[&str] = &["$schema", "credentials", "servers", "target_groups", "capacities", "workspaces", "jobs"];
 
 /// A credential, a server, a group's member (includes first) or a job's step, by name and position.
 pub type Place = (Kind, String, usize);
@@ -55,13 +56,17 @@ pub fn read(file: &FleetFile, saved: &Saved, prune: bool, problems: &Problems) -
     let (names, pools, draft) = Default::default();
     let mut reader = Reader { saved, folder: &file.folder, prune, draft, names, pools, script_bytes: 0 };
     // Each section refers only to those before it.
-    let Definitions { registry, jobs } = &saved.definitions;
+    let Definitions { registry, capacities, workspaces, jobs } = &saved.definitions;
     reader.draft.definitions.registry.credentials =
         reader.section(root.get("credentials"), Kind::Credential, &registry.credentials, Reader::credential);
     reader.draft.definitions.registry.servers =
         reader.section(root.get("servers"), Kind::Server, &registry.servers, Reader::server);
     reader.draft.definitions.registry.target_groups =
         reader.section(root.get("target_groups"), Kind::TargetGroup, &registry.target_groups, Reader::target_group);
+    let capacities = reader.section(root.get("capacities"), Kind::Capacity, capacities, Reader::capacity);
+    reader.draft.definitions.capacities = reader.with_default(Kind::Capacity, capacities);
+    let workspaces = reader.section(root.get("workspaces"), Kind::Workspace, workspaces, Reader::workspace);
+    reader.draft.definitions.workspaces = reader.with_default(Kind::Workspace, workspaces);
     reader.draft.definitions.jobs = reader.section(root.get("jobs"), Kind::Job, jobs, Reader::job);
     reader.draft
 }

@@ -9,7 +9,7 @@ use super::{Reader, database_name, name_or_pattern, without_password};
 use crate::fleet_file::Kind;
 use crate::fleet_file::field::Field;
 
-const KEYS: &[&str] = &["url", "credential", "refresh_credential", "max_connections", "keep_warm", "pools"];
+const KEYS: &[&str] = &["url", "credential", "refresh_credential", "max_connections", "keep_warm", "weight", "pools"];
 const POOL_KEYS: &[&str] = &["databases", "database", "query"];
 const MOST_CONNECTIONS: u32 = 10_000;
 
@@ -23,6 +23,9 @@ impl Reader<'_> {
         let max_connections = fields.get("max_connections").and_then(|most| most.number(1..=MOST_CONNECTIONS));
         let limit = max_connections.or(address.as_ref().map(Address::default_max_connections));
         let keep_warm = fields.get("keep_warm").and_then(|warm| warm.number(0..=limit.unwrap_or(MOST_CONNECTIONS)));
+        // More digits would not read back the same from the job database.
+        let weight = fields.get("weight").and_then(|weight| weight.number(0.0..=1000.0));
+        let weight = weight.map(|weight: f64| (weight * 1e6).round() / 1e6);
         let saved = self.saved.definitions.registry.servers.get(name);
         let pools = self.named_entries(fields.get("pools"), saved.map_or(&BTreeMap::new(), |saved| &saved.pools));
         let pools =
@@ -31,7 +34,7 @@ impl Reader<'_> {
         if let Some(Address::Folder(_)) = address {
             ["credential", "refresh_credential"].into_iter().for_each(|key| fields.forbid(key, "url: sqlite:"));
         }
-        Some(Server { address: address?, credential, refresh_credential, max_connections, keep_warm, pools })
+        Some(Server { address: address?, credential, refresh_credential, max_connections, keep_warm, weight, pools })
     }
 
     fn address(&mut self, server: &str, url: Field<'_>) -> Option<Address> {

@@ -1,0 +1,101 @@
+//! The `capacity` commands that print rows.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use sqlfleet_core::value::Value;
+use sqlfleet_engine::output::Format;
+
+use crate::context::Context;
+use crate::exit::{Exit, Outcome};
+use crate::listing::{self, Listing, optional};
+
+enum Cell {
+    Text(Option<String>),
+    Flag(bool),
+    Figure(f64),
+}
+
+use Cell::{Figure, Flag};
+
+fn text(value: impl ToString) -> Cell {
+    Cell::Text(Some(value.to_string()))
+}
+
+fn maybe(value: Option<impl ToString>) -> Cell {
+    Cell::Text(value.map(|value| value.to_string()))
+}
+
+fn second(time: Timestamp) -> Cell {
+    text(format_args!("{time:.0}"))
+}
+
+/// People get figures that line up, and programs every digit.
+fn print<T, const WIDTH: usize>(
+    context: &Context,
+    items: &[T],
+    columns: [&str; WIDTH],
+    cells: impl Fn(&T) -> [Cell; WIDTH],
+) -> Outcome {
+    let for_people = context.format.unwrap_or(Format::Table) == Format::Table;
+    let rows = Listing::new(&columns, |visit| {
+        items.iter().map(&cells).try_for_each(|cells| {
+            let rounded = cells.each_ref().map(|cell| match cell {
+                Figure(figure) if for_people => Some(format!("{figure:.3}")),
+                _ => None,
+            });
+            visit(&Vec::from_iter(cells.iter().zip(&rounded).map(|(cell, rounded)| match cell {
+                Cell::Text(text) => optional(text.as_deref(), context.format),
+                Flag(flag) => Value::Bool(*flag),
+                Figure(figure) => rounded.as_deref().map_or(Value::Float(*figure), Value::Decimal),
+            })))
+        })
+    });
+    listing::print(&rows, context.format).map(|()| Exit::Success)
+}
+
+#[rustfmt::skip]
+pub fn capacities(context: &Context) -> Outcome {
+    let columns = ["name", "size", "paused", "stage", "percent_10m", "percent_60m", "percent_24h", "debt", "workspaces"];
+    print(context, &context.service()?.capacities()?, columns, |it| [
+        text(&it.name), maybe(it.size), Flag(it.paused), text(it.stage),
+        Figure(it.percent_10m), Figure(it.percent_60m), Figure(it.percent_24h), Figure(it.debt),
+        text(Vec::from_iter(it.workspaces.iter().map(|workspace| workspace.name.as_str())).join(", ")),
+    ])
+}
+
+#[rustfmt::skip]
+pub fn history(context: &Context, name: &str, last: Duration) -> Outcome {
+    let columns = [
+        "time", "stage", "interactive", "background", "budget", "utilisation", "debt_added", "debt_burned", "closing_debt",
+    ];
+    print(context, &context.service()?.capacity_history(name, last)?, columns, |it| [
+        second(it.time), text(it.stage), Figure(it.interactive), Figure(it.background), Figure(it.budget),
+        Figure(it.utilisation), Figure(it.debt_added), Figure(it.debt_burned), Figure(it.closing_debt),
+    ])
+}
+
+#[rustfmt::skip]
+pub fn timepoint(context: &Context, name: &str, time: Timestamp) -> Outcome {
+    let columns = ["execution", "job", "started_by", "workspace", "smoothing", "usage", "smoothing_start", "smoothing_end"];
+    print(context, &context.service()?.capacity_timepoint(name, time)?, columns, |it| [
+        text(it.execution), maybe(it.job.as_ref()), text(&it.started_by), text(&it.workspace), text(it.smoothing),
+        Figure(it.usage), second(it.smoothing_start), second(it.smoothing_end),
+    ])
+}
+
+#[rustfmt::skip]
+pub fn rejections(context: &Context, name: Option<&str>, most: usize) -> Outcome {
+    let columns = ["time", "id", "capacity", "workspace", "job", "started_by", "class", "reason", "retry_time"];
+    print(context, &context.service()?.rejections(name, most)?, columns, |it| [
+        second(it.time), text(it.id), text(&it.capacity), text(&it.workspace), maybe(it.job.as_ref()),
+        text(&it.started_by), text(it.class), text(it.reason), maybe(it.retry_time),
+    ])
+}
+
+pub fn events(context: &Context, name: &str, most: usize) -> Outcome {
+    let events = context.service()?.capacity_events(name, most)?;
+    print(context, &events, ["time", "by", "action", "detail"], |it| {
+        [second(it.time), text(&it.by), text(it.action), text(&it.detail)]
+    })
+}

@@ -1,0 +1,61 @@
+//! `capacity`, and what other commands say of a capacity.
+
+mod lists;
+mod show;
+
+use sqlfleet_core::capacity::{INTERACTIVE_DELAY, Size, Stage};
+use sqlfleet_engine::Execution;
+use sqlfleet_engine::capacities::CapacityStatus;
+
+use crate::capacity_cli::CapacityCommand;
+use crate::context::Context;
+use crate::exit::{Exit, Outcome};
+use crate::report::say;
+
+pub fn run(context: &Context, command: CapacityCommand) -> Outcome {
+    match command {
+        CapacityCommand::List => lists::capacities(context),
+        CapacityCommand::Show { name } => show::show(context, &name),
+        CapacityCommand::History { name, last, at: None } => lists::history(context, &name, last),
+        CapacityCommand::History { name, at: Some(time), .. } => lists::timepoint(context, &name, time),
+        CapacityCommand::Rejections { name, limit } => lists::rejections(context, name.as_deref(), limit as usize),
+        CapacityCommand::Events { name, limit } => lists::events(context, &name, limit as usize),
+        CapacityCommand::Pause { name } => say_state(&context.service()?.pause_capacity(&name, true)?),
+        CapacityCommand::Resume { name } => say_state(&context.service()?.pause_capacity(&name, false)?),
+        CapacityCommand::Resize { name, size } => resize(context, &name, size),
+        CapacityCommand::Forgive { name, all } => forgive(context, &name, all),
+        CapacityCommand::Simulate(args) => super::simulate::simulate(context, &args),
+    }
+}
+
+fn resize(context: &Context, name: &str, size: Size) -> Outcome {
+    let exit = say_state(&context.service()?.resize_capacity(name, size)?);
+    say("Change its size in your fleet file too, or the next `sqlfleet apply` sets it back.");
+    exit
+}
+
+fn forgive(context: &Context, name: &str, all: bool) -> Outcome {
+    let service = context.service()?;
+    say(format_args!("Forgave {:.3} CU-seconds.", service.forgive_capacity(name, all)?));
+    let status = service.capacity(name)?;
+    if status.stage != Stage::None {
+        say("The usage that is still to come throttles it by itself; --all forgives that too.");
+    }
+    say_state(&status)
+}
+
+fn say_state(status: &CapacityStatus) -> Outcome {
+    say(show::headline(status));
+    Ok(Exit::Success)
+}
+
+pub fn say_if_delayed(execution: &Execution) {
+    let Some(until) = execution.delayed_until else { return };
+    say(format_args!(
+        "Waiting {} s, until {until:.0}: the capacity of workspace {} is in {}, as its next 10 minutes are spent. \
+         `sqlfleet capacity list` shows it.",
+        INTERACTIVE_DELAY.as_secs(),
+        execution.workspace,
+        Stage::InteractiveDelay,
+    ));
+}
