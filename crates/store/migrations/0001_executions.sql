@@ -304,3 +304,5 @@ create table rejections (
     reject_time bigint not null,
     rejection text not null
 );
+
+create index rejections_by_time on rejections (capacity_key, reject_time);

@@ -13,7 +13,7 @@ fn one_capacity_goes_through_each_stage_and_back_while_other_work_goes_on() {
     let holding = hold(&site.tenants, 0);
     let running = site.user.start(&["job", "start", "long", "--wait"]);
     wait_until_held(&site.tenants, 1);
-    while site.stage() == "none" {
+    while site.figure("percent_10m") < 125.0 {
         site.spend("real-time", 1.0);
     }
     assert_eq!(site.stage(), "interactive-delay");
