@@ -9,7 +9,7 @@ use uuid::Uuid;
 use crate::capacity::defining;
 use crate::saved_jobs::{self, JobRecord, Saved};
 use crate::sql::{Bulk, Json, Transaction, params, row};
-use crate::{JobKey, Result, Store, Topic, firing, key_check, retiring, settings};
+use crate::{JobKey, Result, Store, Topic, firing, key_check, retiring, settings, views};
 
 impl Store {
     /// Makes the definitions equal `wanted`, and returns the jobs that start at once because of it.
@@ -32,6 +32,7 @@ impl Store {
             write_section(tx, "target_groups", &before.target_groups, &after.target_groups)?;
             defining::apply(tx, &saved.definitions, wanted, by)?;
             let starting = write_jobs(tx, saved, &wanted.jobs)?;
+            views::record(tx, &saved.definitions, wanted)?;
             key_check.map_or(Ok(()), |check| settings::set(tx, key_check::SETTING, &check))?;
             announce(tx)?;
             Ok(Some(starting))
@@ -106,7 +107,7 @@ fn write_jobs(tx: &mut Transaction<'_>, saved: &Saved, wanted: &BTreeMap<String,
             record.map_or(Ok(()), |record| delete_job(tx, record.key))?;
             continue;
         };
-        let timing = record.map(|record| record.timing).unwrap_or_default();
+        let timing = saved.timing(record);
         if change.starts_at_once(timing, tx.now) {
             starting.push(change.name.to_owned());
         }
@@ -139,6 +140,7 @@ fn delete_job(tx: &mut Transaction<'_>, job: JobKey) -> Result<()> {
     let deletes = [
         "delete from scripts where script_key in (select script_key from job_steps where job_key = $1)",
         "delete from job_steps where job_key = $1",
+        "delete from shown_schedules where job_name = (select name from saved_jobs where job_key = $1)",
         "delete from saved_jobs where job_key = $1",
     ];
     deletes.into_iter().try_for_each(|sql| tx.execute(sql, params![job]).map(drop))

@@ -2,6 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 use sqlfleet_core::definitions::Timing;
+use sqlfleet_core::schedule::Schedule;
 use uuid::Uuid;
 
 use crate::capacity::admitting::{self, Applicant};
@@ -70,8 +71,7 @@ pub(crate) fn fire(tx: &mut Transaction<'_>) -> Result<()> {
                 }
             }
         }
-        let sql = "update saved_jobs set next_slot = $2, fired_until = $3, held_until = null where job_key = $1";
-        tx.execute(sql, params![job.key, schedule.slot_after(saved, tx.now), tx.now])?;
+        move_on(tx, job.key, schedule, saved)?;
     }
     Ok(())
 }
@@ -91,4 +91,18 @@ fn hold(tx: &mut Transaction<'_>, job: JobKey, rejected: &CapacityLimitExceeded)
 pub(crate) fn reconsider_rejected_slots(tx: &mut Transaction<'_>) -> Result<()> {
     tx.ring(Topic::Work);
     tx.execute("update saved_jobs set held_until = null where held_until is not null", params![]).map(drop)
+}
+
+/// Returns the names of the jobs that had any. A disabled job counts too.
+pub(crate) fn skip_due_slots(tx: &mut Transaction<'_>) -> Result<Vec<String>> {
+    let sql =
+        "select job_key, name, schedule, schedule_time from saved_jobs where next_slot <= $1 order by folded_name";
+    let due: Vec<(JobKey, String, Schedule, Timestamp)> =
+        tx.all(sql, params![tx.now], |row| Ok((row.get()?, row.get()?, row.json()?, row.get()?)))?;
+    due.into_iter().map(|(job, name, schedule, saved)| move_on(tx, job, &schedule, saved).map(|()| name)).collect()
+}
+
+fn move_on(tx: &mut Transaction<'_>, job: JobKey, schedule: &Schedule, saved: Timestamp) -> Result<()> {
+    let sql = "update saved_jobs set next_slot = $2, fired_until = $3, held_until = null where job_key = $1";
+    tx.execute(sql, params![job, schedule.slot_after(saved, tx.now), tx.now]).map(drop)
 }

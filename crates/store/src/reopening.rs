@@ -3,10 +3,13 @@
 use sqlfleet_core::effect::Effect;
 use sqlfleet_core::lifecycle::Lifecycle;
 
+use crate::backup::rewind;
 use crate::capacity::admitting::Admitted;
 use crate::capacity::unless_rejected;
 use crate::sql::{Transaction, params};
-use crate::{Execution, JobKey, NewAgent, Result, StepKey, Store, StoreError, closing, history, look, overlap};
+use crate::{
+    Execution, JobKey, NewAgent, Result, StepKey, Store, StoreError, closing, history, look, overlap, purging,
+};
 
 impl Store {
     /// An ad hoc run needs an `owner`. Fails if the execution is no longer as `seen`.
@@ -19,6 +22,7 @@ impl Store {
     ) -> Result<Execution> {
         let step = seen.last_step();
         let decided = self.write(|tx| {
+            purging::check_is_kept(tx, step.key)?;
             let admitted = match Admitted::again(tx, seen.key, by)? {
                 Ok(admitted) => admitted,
                 Err(rejected) => return Ok(Err(rejected)),
@@ -29,6 +33,9 @@ impl Store {
                 tx.first(sql, params![seen.key, Lifecycle::InProgress, seen.end_time])?.ok_or(StoreError::Busy)?;
             if let Some((_, other)) = job.map_or(Ok(Vec::new()), |job| overlap::others(tx, job, seen.key))?.pop() {
                 return Err(StoreError::JobIsActive(other));
+            }
+            if !repeat_uncertain {
+                rewind::check_retry(tx, seen)?;
             }
             owner.map_or(Ok(()), |owner| self.take_lease(tx, owner, None))?;
             let sql = "update step_executions set lifecycle = $2, tally = null, end_time = null where step_key = $1";

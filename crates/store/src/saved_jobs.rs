@@ -8,6 +8,7 @@ use sqlfleet_core::definitions::{Definitions, Job, JobStep, StoredScript, Timing
 use sqlfleet_core::schedule::Schedule;
 use uuid::Uuid;
 
+use crate::backup::rewind;
 use crate::capacity::defining;
 use crate::sql::{Row, Transaction, params};
 use crate::{JobKey, Result, Store, registry};
@@ -53,6 +54,15 @@ pub struct Saved {
     pub(crate) revision: i64,
     /// For each of a job's current steps.
     pub(crate) script_keys: HashMap<JobKey, Vec<i64>>,
+    restore_time: Option<Timestamp>,
+}
+
+impl Saved {
+    /// What a change to this job, or a new one, starts from. After a restore, an earlier slot may have fired unrecorded.
+    pub fn timing(&self, record: Option<&JobRecord>) -> Timing {
+        let timing = record.map(|record| record.timing).unwrap_or_default();
+        Timing { fired_until: timing.fired_until.max(self.restore_time), ..timing }
+    }
 }
 
 impl Store {
@@ -72,17 +82,8 @@ impl Store {
             let records = BTreeMap::from_iter(records(tx)?.into_iter().map(|record| (record.name.clone(), record)));
             let jobs = records.values().map(|record| {
                 let JobRecord { key, name, description, enabled, schedule, workspace, class, .. } = record.clone();
-                (
-                    name,
-                    Job {
-                        description,
-                        enabled,
-                        schedule,
-                        workspace,
-                        class,
-                        steps: steps.remove(&key).unwrap_or_default(),
-                    },
-                )
+                let steps = steps.remove(&key).unwrap_or_default();
+                (name, Job { description, enabled, schedule, workspace, class, steps })
             });
             let definitions = Definitions {
                 registry: registry::registry(tx)?,
@@ -90,7 +91,7 @@ impl Store {
                 workspaces: defining::workspaces(tx)?,
                 jobs: jobs.collect(),
             };
-            Ok(Saved { definitions, records, now: tx.now, revision, script_keys })
+            Ok(Saved { definitions, records, now: tx.now, revision, script_keys, restore_time: rewind::time(tx)? })
         })
     }
 

@@ -1,16 +1,20 @@
 //! The little that differs between SQLite and PostgreSQL. SQL elsewhere is shared, with `$n` for parameters.
 
 mod bells;
+mod placeholders;
 pub mod postgres;
 pub mod postgres_connection;
 pub mod sqlite;
+mod sqlite_file;
 mod values;
+mod watchdog;
 
 use jiff::Timestamp;
 use sqlfleet_core::AgentId;
 
 use crate::transactions::Listener;
 use crate::{Result, StoreError, Topic};
+pub use placeholders::Flavor;
 pub use values::{Cell, FromCell, Json, Param, Row, ToParam};
 
 macro_rules! row {
@@ -46,21 +50,23 @@ pub trait Dialect: Send {
 
     fn batch(&mut self, sql: &str) -> Result<()>;
     fn execute(&mut self, sql: &'static str, params: &[Param<'_>]) -> Result<u64>;
-    fn for_each(
-        &mut self,
-        sql: &'static str,
-        params: &[Param<'_>],
-        visit: &mut dyn FnMut(Row<'_>) -> Result<()>,
-    ) -> Result<()>;
+    fn for_each(&mut self, sql: &str, params: &[Param<'_>], visit: &mut dyn FnMut(Row<'_>) -> Result<()>)
+    -> Result<()>;
 
     /// `rows` holds row after row, a value for each column.
     fn insert(&mut self, table: &str, columns: &[&str], rows: &[Param<'_>]) -> Result<()>;
     /// Deletes the rows that equal one of `rows` in these columns, and counts them.
     fn delete(&mut self, table: &str, columns: &[&str], rows: &[Param<'_>]) -> Result<u64>;
 
+    fn flavor(&self) -> Flavor;
     /// Runs a migration.
     fn create(&mut self, sql: &str) -> Result<()>;
     fn tables_query(&self) -> &'static str;
+    /// Also the user's own, anywhere in the database.
+    fn all_tables_query(&self) -> &'static str;
+    fn check_integrity(&mut self) -> Result<()> {
+        Ok(())
+    }
     fn durability_gap(&mut self) -> Result<Option<&'static str>>;
 
     /// Whether an agent is dead once its lease has run out. Otherwise the dialect has a surer sign.
