@@ -54,12 +54,13 @@ fn a_capacity_s_history_and_rejections_go_with_the_same_retention() {
         site.user.set_clock("2030-01-02T00:00:00Z");
         site.user.run(&["capacity", "pause", "default"]).ok();
         site.user.query("any.db", "select 1").exits(3);
-        let kept = |site: &Site<'_>| ["charges", "capacity_stretches", "rejections"].map(|table| site.count(table) > 0);
-        assert_eq!(kept(&site), [true; 3]);
+        site.user.run(&["capacity", "resume", "default"]).ok();
+        let kept = |site: &Site<'_>| ["charges", "capacity_stretches", "rejections"].map(|table| site.count(table));
+        assert!(!kept(&site).contains(&0));
         site.live_until("2030-03-01", "2030-03-02");
         let _agent = site.user.agent(&[]);
-        wait_until("they are pruned", || kept(&site) == [false; 3]);
-        assert_eq!(site.count("capacity_events"), 1);
+        wait_until("only the new query's charge is left", || kept(&site) == [1, 0, 0]);
+        assert_eq!(site.count("capacity_events"), 2);
     });
 }
 
