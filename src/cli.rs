@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, value_parser};
-use sqlfleet_core::definitions::DEFAULT;
 use sqlfleet_core::step::Mode;
 use sqlfleet_core::table_name::TableName;
 use sqlfleet_engine::output::Format;
@@ -13,6 +12,7 @@ use sqlfleet_engine::output::Format;
 use crate::agent_cli::AgentArgs;
 use crate::fleet_cli::{ApplyArgs, JobCommand};
 use crate::history_cli::{PurgeArgs, RetentionArgs};
+use crate::token_cli::TokenCommand;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -43,6 +43,15 @@ pub struct Global {
     /// Where history is kept: a SQLite file or a PostgreSQL URL [default: jobs.db in your data folder]
     #[arg(long, global = true, env = "SQLFLEET_JOB_DB", hide_env_values = true, value_name = "PATH|URL")]
     pub job_db: Option<String>,
+    /// Work through the agent at this address, rather than on a job database
+    #[arg(long, global = true, env = "SQLFLEET_URL", hide_env_values = true)]
+    pub url: Option<String>,
+    /// The token for --url. Other users of the machine can see it here, but not in the variable
+    #[arg(long, global = true, env = "SQLFLEET_TOKEN", hide_env_values = true)]
+    pub token: Option<String>,
+    /// The certificates to trust for --url, in PEM, instead of the system's
+    #[arg(long, global = true, env = "SQLFLEET_CA_CERT", value_name = "FILE", hide_short_help = true)]
+    pub ca_cert: Option<PathBuf>,
     /// How data is printed [default: table]
     #[arg(long, global = true, ignore_case = true, value_parser = one_of::<Format>(&["table", "csv", "json", "jsonl"]))]
     pub format: Option<Format>,
@@ -82,6 +91,15 @@ pub enum Command {
     /// Look at and manage saved jobs
     #[command(subcommand)]
     Job(JobCommand),
+    /// Make, list and revoke the API's tokens
+    #[command(subcommand)]
+    Token(TokenCommand),
+    /// List who changed or ran what, the newest first
+    Audit {
+        /// How many entries
+        #[arg(long, default_value_t = 20)]
+        limit: u32,
+    },
     /// Look at, cancel and retry executions
     #[command(subcommand)]
     Execution(ExecutionCommand),
@@ -147,16 +165,16 @@ pub struct RunArgs {
     /// Let the script leave its target with USE, on SQL Server and MySQL
     #[arg(long)]
     pub allow_use: bool,
-    /// The workspace whose capacity admits the run, and pays for it
-    #[arg(long, env = "SQLFLEET_WORKSPACE", value_name = "NAME", default_value = DEFAULT)]
-    pub workspace: String,
+    /// The workspace whose capacity admits the run, and pays for it [default: default]
+    #[arg(long, env = "SQLFLEET_WORKSPACE", value_name = "NAME")]
+    pub workspace: Option<String>,
 }
 
 #[derive(Args)]
 pub struct QueryArgs {
     #[command(flatten)]
     pub run: RunArgs,
-    /// Collect the rows in a database, instead of printing them: a URL, or a SQLite file
+    /// Collect the rows in a database, instead of printing them: a URL, a SQLite file, or server:NAME/DATABASE
     #[arg(long, value_name = "URL", requires = "table", conflicts_with = "output_file")]
     pub into: Option<String>,
     /// The table there, as name or schema.name. It is created if it is missing
@@ -231,7 +249,7 @@ pub struct RetryArgs {
     pub script: ScriptArgs,
 }
 
-fn one_of<T>(names: &'static [&'static str]) -> impl TypedValueParser<Value = T>
+pub fn one_of<T>(names: &'static [&'static str]) -> impl TypedValueParser<Value = T>
 where
     T: std::str::FromStr<Err: std::error::Error + Send + Sync + 'static> + Clone + Send + Sync + 'static,
 {

@@ -2,7 +2,8 @@
 
 use std::process::ExitCode;
 
-use sqlfleet_engine::{RetryError, StoreError};
+use sqlfleet_engine::Execution;
+use sqlfleet_engine::operations::Problem;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Exit {
@@ -19,6 +20,12 @@ pub enum Exit {
 impl Exit {
     pub fn success_if(succeeded: bool) -> Self {
         if succeeded { Self::Success } else { Self::Failure }
+    }
+
+    /// A signal that came too late to stop anything changes nothing.
+    pub fn after(execution: &Execution, interrupted: bool) -> Self {
+        let succeeded = execution.lifecycle.is_success();
+        if interrupted && !succeeded { Self::Interrupted } else { Self::success_if(succeeded) }
     }
 }
 
@@ -51,11 +58,11 @@ impl Error {
 impl<E: Into<anyhow::Error>> From<E> for Error {
     fn from(error: E) -> Self {
         let error = error.into();
-        let of_store = match error.downcast_ref() {
-            Some(RetryError::Store(error)) => Some(error),
-            _ => error.downcast_ref(),
+        let exit = match error.downcast_ref::<Problem>() {
+            Some(problem) if problem.is_rejection() => Exit::Rejected,
+            Some(problem) if problem.status == 502 => Exit::Failure,
+            _ => Exit::BadInput,
         };
-        let is_rejection = matches!(of_store, Some(StoreError::CapacityLimitExceeded(_)));
-        Self { exit: if is_rejection { Exit::Rejected } else { Exit::BadInput }, error }
+        Self { exit, error }
     }
 }

@@ -4,7 +4,8 @@ use clap::{ArgGroup, Args};
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
-use sqlfleet_engine::{Before, Retention};
+use sqlfleet_engine::Before;
+use sqlfleet_engine::operations::Kept;
 
 use crate::cli::duration_within;
 
@@ -19,7 +20,7 @@ pub struct PurgeArgs {
     pub before: Option<Before>,
     /// Every execution that has ended
     #[arg(long, group = "selector", conflicts_with_all = ["job", "before"])]
-    all: bool,
+    pub all: bool,
     /// Don't ask first
     #[arg(long, short)]
     pub yes: bool,
@@ -29,7 +30,7 @@ pub struct PurgeArgs {
 pub struct RetentionArgs {
     /// For how long executions are kept after their end, such as 90d
     #[arg(value_name = "DURATION|forever", value_parser = retention)]
-    pub retention: Option<Retention>,
+    pub retention: Option<Kept>,
 }
 
 fn before(text: &str) -> Result<Before, String> {
@@ -41,9 +42,11 @@ fn before(text: &str) -> Result<Before, String> {
 }
 
 /// The least is a day, as `6m` is more likely meant as months than as the minutes that it is.
-fn retention(text: &str) -> Result<Retention, String> {
+fn retention(text: &str) -> Result<Kept, String> {
     if text.eq_ignore_ascii_case("forever") {
-        return Ok(Retention::Forever);
+        return Ok(Kept::Forever);
     }
-    duration_within(text, "1d", "100y").map(Retention::For).map_err(|why| format!("{why}, or `forever`"))
+    duration_within(text, "1d", "100y")
+        .map(|time| Kept::Seconds(time.as_secs()))
+        .map_err(|why| format!("{why}, or `forever`"))
 }

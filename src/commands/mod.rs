@@ -2,6 +2,7 @@ mod agent;
 mod apply;
 mod backup;
 mod capacity;
+mod completion;
 mod demo;
 mod doctor;
 mod execution;
@@ -9,16 +10,23 @@ mod job;
 mod purge;
 mod retry;
 mod run;
+mod serve;
 mod show;
 mod simulate;
 mod start;
 mod targets;
+mod token;
 
+use crate::agent_cli::AgentArgs;
 use crate::cli::{Cli, Command, ExecutionCommand};
 use crate::context::Context;
 use crate::exit::Outcome;
 
-pub fn run(Cli { command, global }: Cli) -> Outcome {
+pub fn run(Cli { command, mut global }: Cli) -> Outcome {
+    // SQLFLEET_URL may well be set where an agent is started.
+    if matches!(command, Command::Agent(AgentArgs { command: None, .. }) | Command::Demo { .. }) {
+        global.url = None;
+    }
     let context = Context::new(global)?;
     if !matches!(&command, Command::Agent(args) if args.command.is_none()) {
         crate::notices::show();
@@ -27,16 +35,19 @@ pub fn run(Cli { command, global }: Cli) -> Outcome {
         Command::Demo { folder } => demo::demo(&context, &folder),
         Command::Query(args) => run::query(&context, &args),
         Command::Exec(args) => run::exec(&context, &args),
-        Command::Targets(args) => targets::targets(&context, &args),
-        Command::Doctor { targets } => doctor::doctor(&context, &targets),
+        Command::Targets(args) => targets::targets(&context, args),
+        Command::Doctor { targets } => doctor::doctor(&context, targets),
         Command::Apply(args) => apply::apply(&context, &args),
         Command::Backup { file } => backup::backup(&context, &file),
         Command::Restore { file, nothing_ran_since } => backup::restore(&context, &file, nothing_ran_since),
         Command::Export => apply::export(&context),
         Command::Schema => apply::schema(),
-        Command::Agent(args) => agent::run(&context, args),
+        Command::Agent(AgentArgs { command: Some(command), .. }) => agent::steer(&context, command),
+        Command::Agent(args) => serve::serve(&context, &args),
+        Command::Token(command) => token::run(&context, command),
+        Command::Audit { limit } => token::audit(&context, limit),
         Command::Job(command) => job::run(&context, command),
-        Command::Execution(ExecutionCommand::List { job, limit }) => execution::list(&context, job.as_deref(), limit),
+        Command::Execution(ExecutionCommand::List { job, limit }) => execution::list(&context, job, limit),
         Command::Capacity(command) => capacity::run(&context, command),
         Command::Execution(ExecutionCommand::Show { execution, failed }) => show::show(&context, &execution.id, failed),
         Command::Execution(ExecutionCommand::Cancel(execution)) => execution::cancel(&context, &execution.id),

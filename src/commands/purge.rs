@@ -1,6 +1,9 @@
 //! `execution purge` and `execution retention`.
 
-use sqlfleet_engine::Retention;
+use std::time::Duration;
+
+use sqlfleet_engine::Before;
+use sqlfleet_engine::operations::{GetRetention, Kept, Purge, SetRetention};
 
 use crate::context::Context;
 use crate::exit::{Error, Exit, Outcome};
@@ -11,37 +14,45 @@ use crate::{listing, prompt};
 const SECONDS_IN_A_DAY: u64 = 86_400;
 
 pub fn purge(context: &Context, args: &PurgeArgs) -> Outcome {
-    let service = context.service()?;
-    let executions = service.ended_executions(args.job.as_deref(), args.before)?;
-    if !executions.is_empty() && !args.yes && prompt::is_possible() {
-        let question = format!("Purge {}, never to be shown or retried again?", count(executions.len(), "execution"));
+    let (before, older_than_seconds) = match args.before {
+        Some(Before::Time(time)) => (Some(time), None),
+        Some(Before::Age(age)) => (None, Some(age.as_secs())),
+        None => (None, None),
+    };
+    let (backend, request) = (
+        context.backend()?,
+        Purge { job: args.job.clone(), before, older_than_seconds, all: args.all, dry_run: false },
+    );
+    let found = backend.perform(Purge { dry_run: true, ..request.clone() })?.executions;
+    if found > 0 && !args.yes && prompt::is_possible() {
+        let question = format!("Purge {}, never to be shown or retried again?", count(found, "execution"));
         prompt::confirm(&question, "nothing was purged")?;
     }
-    let purged = service.purge(&executions).map_err(Error::after_start)?;
+    let purged = backend.perform(request).map_err(Error::after_start)?.executions;
     say(format_args!("Purged {}.", count(purged, "execution")));
     Ok(Exit::Success)
 }
 
-pub fn retention(context: &Context, wanted: Option<Retention>) -> Outcome {
-    let service = context.service()?;
-    let current = service.retention()?;
+pub fn retention(context: &Context, wanted: Option<Kept>) -> Outcome {
+    let backend = context.backend()?;
     match wanted {
-        None => listing::to_stdout(|out| writeln!(out, "{}", describe(current)))?,
-        Some(wanted) => {
-            service.set_retention(wanted)?;
-            say(format_args!("The retention of history is now {}. It was {}.", describe(wanted), describe(current)));
+        None => {
+            let current = backend.perform(GetRetention {})?;
+            listing::to_stdout(|out| writeln!(out, "{}", describe(current)))?;
+        }
+        Some(retention) => {
+            let before = backend.perform(SetRetention { retention })?;
+            say(format_args!("The retention of history is now {}. It was {}.", describe(retention), describe(before)));
         }
     }
     Ok(Exit::Success)
 }
 
 /// In days where it can be, which `humantime` would turn into months of 30.44.
-fn describe(retention: Retention) -> String {
+fn describe(retention: Kept) -> String {
     match retention {
-        Retention::Forever => "forever".to_owned(),
-        Retention::For(time) if time.as_secs() % SECONDS_IN_A_DAY == 0 => {
-            format!("{}d", time.as_secs() / SECONDS_IN_A_DAY)
-        }
-        Retention::For(time) => humantime::format_duration(time).to_string(),
+        Kept::Forever => "forever".to_owned(),
+        Kept::Seconds(seconds) if seconds % SECONDS_IN_A_DAY == 0 => format!("{}d", seconds / SECONDS_IN_A_DAY),
+        Kept::Seconds(seconds) => humantime::format_duration(Duration::from_secs(seconds)).to_string(),
     }
 }

@@ -1,9 +1,11 @@
 //! The `sqlfleet` binary against real servers. One test program, so that it links once and shares its servers.
 
 mod agents;
+mod api;
 mod capacity;
 mod commands;
 mod conformance;
+mod crashes;
 mod files;
 mod fleet_file;
 mod harness;

@@ -72,7 +72,7 @@ impl Service {
 
     /// Loads what an ad hoc run is planned by: the saved servers, and with `groups` all that those need. Fails if its
     /// capacity would reject it now.
-    pub fn prepare_run(&self, workspace: &str, groups: bool) -> Result<(), StoreError> {
+    pub(crate) fn prepare_run(&self, workspace: &str, groups: bool) -> Result<(), StoreError> {
         self.store.registry_for_run(workspace, &self.user(), !groups).map(|registry| self.fleet.adopt(registry))
     }
 }

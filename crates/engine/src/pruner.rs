@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use sqlfleet_store::{Before, Ended, Execution, Retention, StoreError};
+use sqlfleet_store::{Ended, Execution, StoreError};
 
 use crate::Service;
 
@@ -16,21 +16,8 @@ const COMMAND_PAUSE: Duration = Duration::from_millis(2);
 const ROWS_OF_STEP: usize = 6;
 
 impl Service {
-    pub fn retention(&self) -> Result<Retention, StoreError> {
-        self.store.retention()
-    }
-
-    pub fn set_retention(&self, retention: Retention) -> Result<(), StoreError> {
-        self.store.set_retention(retention)
-    }
-
-    /// What a purge would take: of all executions, or of one job's.
-    pub fn ended_executions(&self, job: Option<&str>, before: Option<Before>) -> Result<Vec<Ended>, StoreError> {
-        self.store.ended_executions(job, before)
-    }
-
     /// Returns how many went, once all their rows have. One that was retried since it was listed stays.
-    pub fn purge(&self, mut executions: &[Ended]) -> Result<usize, StoreError> {
+    pub(crate) fn purge(&self, mut executions: &[Ended]) -> Result<usize, StoreError> {
         let mut purged = 0;
         while !executions.is_empty() {
             purged += self.store.purge_some(&mut executions)?;

@@ -31,7 +31,7 @@ pub enum StoreError {
          could run a script twice; check the targets, then add --repeat-uncertain or start a new execution"
     )]
     FromBackup,
-    #[error("there is no job named {0:?}; `sqlfleet job list` shows them")]
+    #[error("no job is named {0:?}; `sqlfleet job list` shows them")]
     NoSuchJob(String),
     #[error("there is no capacity named {0:?}; `sqlfleet capacity list` shows them")]
     NoSuchCapacity(String),
@@ -39,8 +39,10 @@ pub enum StoreError {
     NoSuchWorkspace(String),
     #[error("{0}")]
     CapacityLimitExceeded(Box<crate::CapacityLimitExceeded>),
-    #[error("the job has versions 1 to {newest}, and no version {version}")]
-    NoSuchVersion { version: u32, newest: u32 },
+    #[error("that job's versions are 1 to {0}")]
+    NoSuchVersion(u32),
+    #[error("another execution has the id {0}")]
+    IdInUse(uuid::Uuid),
     #[error("the job has an active execution; wait for it, or stop it with `sqlfleet execution cancel {0}`")]
     JobIsActive(uuid::Uuid),
     #[error("the execution has been purged from history")]

@@ -34,6 +34,7 @@ impl Store {
     /// The agent takes its lease in the same transaction, so it never owns an execution without one.
     pub fn start(&self, agent: &NewAgent, new: &NewExecution, plan: &Planned) -> Result<Execution> {
         let decided = self.write_lightly(|tx| {
+            check_is_new(tx, new.id)?;
             let admitted = match admitting::admit(tx, &Applicant::ad_hoc(new.id, &agent.started_by, &new.workspace))? {
                 Ok(admitted) => admitted,
                 Err(rejected) => return Ok(Err(rejected)),
@@ -65,13 +66,13 @@ impl Store {
     }
 
     /// Starts the job's current version, or an older one. It stays `Created` until an agent takes it up.
-    pub fn start_job(&self, name: &str, version: Option<u32>, started_by: &str) -> Result<Execution> {
-        let id = Uuid::new_v4();
+    pub fn start_job(&self, id: Uuid, name: &str, version: Option<u32>, started_by: &str) -> Result<Execution> {
         let decided = self.write(|tx| {
+            check_is_new(tx, id)?;
             let job = saved_jobs::record_named(tx, name)?.ok_or_else(|| StoreError::NoSuchJob(name.to_owned()))?;
             let (version, newest) = (version.unwrap_or(job.version), job.version);
             if !(1..=newest).contains(&version) {
-                return Err(StoreError::NoSuchVersion { version, newest });
+                return Err(StoreError::NoSuchVersion(newest));
             }
             let admitted = match admitting::admit(tx, &Applicant::of_job(id, started_by, &job))? {
                 Ok(admitted) => admitted,
@@ -82,6 +83,12 @@ impl Store {
         });
         unless_rejected(decided?)
     }
+}
+
+/// A caller may choose the id, so that a start which it sends twice happens once.
+fn check_is_new(tx: &mut Transaction<'_>, id: Uuid) -> Result<()> {
+    let earlier: Option<ExecutionKey> = tx.first("select execution_key from executions where id = $1", params![id])?;
+    earlier.map_or(Ok(()), |_| Err(StoreError::IdInUse(id)))
 }
 
 pub(crate) fn start_job(tx: &mut Transaction<'_>, start: &Start<'_>) -> Result<ExecutionKey> {

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use sqlfleet_core::value::Value;
-use sqlfleet_engine::output::Format;
 
 use crate::context::Context;
 use crate::exit::{Exit, Outcome};
@@ -37,7 +36,7 @@ fn print<T, const WIDTH: usize>(
     columns: [&str; WIDTH],
     cells: impl Fn(&T) -> [Cell; WIDTH],
 ) -> Outcome {
-    let for_people = context.format.unwrap_or(Format::Table) == Format::Table;
+    let for_people = context.is_for_people();
     let rows = Listing::new(&columns, |visit| {
         items.iter().map(&cells).try_for_each(|cells| {
             let rounded = cells.each_ref().map(|cell| match cell {

@@ -4,6 +4,7 @@ mod ledger;
 mod simulate;
 mod site;
 mod throttling;
+mod tokens;
 mod trace_files;
 
 use crate::harness::{Ran, User};

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Stage;
@@ -18,6 +19,7 @@ const LONGEST_INTERACTIVE_RUN: Duration = Duration::from_secs(10 * 60);
     Eq,
     Serialize,
     Deserialize,
+    JsonSchema,
     strum::Display,
     strum::EnumString,
     strum::IntoStaticStr,

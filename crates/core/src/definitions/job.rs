@@ -13,11 +13,11 @@ use crate::table_name::TableName;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Job {
+    pub workspace: String,
     pub description: String,
     /// It gates only the schedule.
     pub enabled: bool,
     pub schedule: Option<Schedule>,
-    pub workspace: String,
     pub class: Class,
     /// A change to these makes a new version.
     pub steps: Vec<(JobStep, StoredScript)>,

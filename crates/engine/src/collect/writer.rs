@@ -57,10 +57,16 @@ impl Writer {
                 self.release().await?;
                 continue;
             }
+            // Its predecessor may be frozen with the receipt locked. Asking for a permit afresh ends that session.
+            if self.has_permit && batch.iter().any(|parcel| parcel.claim.progress.predecessor.is_some()) {
+                self.release().await?;
+            }
             self.publish(&mut batch).await?;
             sqlfleet_hooks::reach("rows-published");
             let outcomes = batch.into_iter().map(|parcel| self.conclude(parcel)).collect();
-            if self.exchange(outcomes, self.has_permit, Vec::new()).await?.sessions == 0 {
+            let grant = self.exchange(outcomes, self.has_permit, Vec::new()).await?;
+            sqlfleet_hooks::reach("recorded");
+            if grant.sessions == 0 {
                 self.release().await?;
             }
         }
@@ -185,7 +191,7 @@ impl Writer {
             .with_hint("the commit may have gone through; `sqlfleet execution retry` finds out, and adds no row twice"))
     }
 
-    fn conclude(&self, Parcel { mut claim, server, rows, ended }: Parcel) -> Outcome {
+    fn conclude(&self, Parcel { mut claim, server, rows, ended, .. }: Parcel) -> Outcome {
         let (run, mut attempt) = (&self.collector.run, ended.attempt);
         attempt.end_time = Some(Timestamp::now());
         // The rows of an agent that stops go with it, so only then is the script run again.

@@ -153,8 +153,12 @@ impl StepRun {
     }
 
     /// The target's `internal_execution_id`: the same in every attempt and every retry, so it can be a receipt's key.
-    pub fn id_of(&self, claim: &Claim) -> Uuid {
-        Uuid::new_v5(&self.context.execution_id, format!("{} {}", self.context.step_id, claim.key.ordinal).as_bytes())
+    pub fn id_of(&self, place: &Place, target: &str) -> Uuid {
+        let (step, engine, host) = (self.context.step_id, place.address.engine(), place.address.name());
+        Uuid::new_v5(
+            &self.context.execution_id,
+            format!("{step}\0{engine}\0{host}\0{}\0{target}", place.name).as_bytes(),
+        )
     }
 
     /// Counts the attempt, and decides whether another follows.

@@ -69,7 +69,7 @@ pub(crate) fn check_retry(tx: &mut Transaction<'_>, execution: &Execution) -> Re
     let Some(restore) = restore.filter(|restore| execution.key.0 <= restore.last_key) else { return Ok(()) };
     let step = execution.last_step();
     let sql = "select ordinal from target_executions where step_key = $1 and database_name is null limit 1";
-    // A receipt names its target by its place in the plan, and a new listing may give it another.
+    // A new listing may reach a database under another name than its receipt has.
     let needs_listing = execution.steps.len() < execution.step_count
         || step.tally.total() == 0
         || tx.first::<i64>(sql, params![step.key])?.is_some();
