@@ -25,6 +25,7 @@ mod purging;
 mod registry;
 mod reopening;
 mod rescue;
+mod resealing;
 mod retiring;
 mod saved_jobs;
 mod settings;
