@@ -44,7 +44,7 @@ fn show(context: &Context, name: String, version: Option<u32>) -> Outcome {
     let details = context.backend()?.perform(GetJob { name, version })?;
     let exit = print_document(serde_json::to_value(&details)?, context.format)?;
     match (details.job.is_due, details.job.enabled) {
-        (true, true) => say("It is due now, and waits for an agent."),
+        (true, true) => say("It is due now, and waits for an agent, or for its capacity to admit it."),
         (true, false) => say("It has missed a run, so enabling it starts it at once."),
         (false, _) => {}
     }

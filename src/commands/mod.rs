@@ -1,6 +1,7 @@
 mod agent;
 mod apply;
 mod backup;
+mod capacity;
 mod completion;
 mod demo;
 mod doctor;
@@ -17,7 +18,6 @@ mod targets;
 mod token;
 
 use crate::agent_cli::AgentArgs;
-use crate::capacity_cli::CapacityCommand;
 use crate::cli::{Cli, Command, ExecutionCommand};
 use crate::context::Context;
 use crate::exit::Outcome;
@@ -50,7 +50,7 @@ pub fn run(Cli { command, mut global }: Cli) -> Outcome {
         Command::Audit { limit } => token::audit(&context, limit),
         Command::Job(command) => job::run(&context, command),
         Command::Execution(ExecutionCommand::List { job, limit }) => execution::list(&context, job, limit),
-        Command::Capacity(CapacityCommand::Simulate(args)) => simulate::simulate(&context, &args),
+        Command::Capacity(command) => capacity::run(&context, command),
         Command::Execution(ExecutionCommand::Show { execution, failed }) => show::show(&context, &execution.id, failed),
         Command::Execution(ExecutionCommand::Cancel(execution)) => execution::cancel(&context, &execution.id),
         Command::Execution(ExecutionCommand::Retry(args)) => retry::retry(&context, &args),

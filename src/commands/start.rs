@@ -8,7 +8,7 @@ use sqlfleet_engine::operations::{Cancel, GetExecution, ListAgents, Problem, Sta
 use sqlfleet_engine::{CancellationToken, Execution};
 use sqlfleet_server::Client;
 
-use super::show;
+use super::{capacity, show};
 use crate::backend::{Backend, Way};
 use crate::context::Context;
 use crate::exit::{Error, Exit, Outcome};
@@ -27,6 +27,7 @@ pub fn start(context: &Context, name: String, version: Option<u32>, wait: bool) 
     if wait {
         return wait_and_report(&backend, &execution);
     }
+    capacity::say_if_delayed(&execution);
     listing::to_stdout(|out| writeln!(out, "{}", execution.id))?;
     if backend.perform(ListAgents {}).map_err(Error::after_start)?.agents.is_empty() {
         say(
@@ -53,6 +54,7 @@ pub fn wait(
     execution: &Execution,
     cancel: CancellationToken,
 ) -> Result<(Execution, bool), Error> {
+    capacity::say_if_delayed(execution);
     let (to_cancel, key) = (cancel.clone(), execution.key);
     let wait = async {
         match &backend.way {

@@ -4,6 +4,7 @@
 
 mod attempt;
 pub mod backup;
+pub mod capacities;
 mod collect;
 mod dispatch;
 pub mod doctor;

@@ -85,12 +85,13 @@ impl Service {
         if program.masked_script != self.ad_hoc_step(&scope.execution)?.1 {
             return Err(RetryError::OtherScript);
         }
-        self.under_new_lease(|| self.store.reopen(Some(&self.as_agent()), &scope.execution, scope.repeat_uncertain))?;
-        Ok(Run::new(self, &scope.execution, program)?)
+        let reopen =
+            || self.store.reopen(Some(&self.as_agent()), &scope.execution, scope.repeat_uncertain, &self.user());
+        Ok(Run::new(self, self.under_new_lease(reopen)?, program)?)
     }
 
     /// Leaves the execution to an agent. See [`Self::follow`].
-    pub(crate) fn reopen_job(&self, scope: &RetryScope) -> Result<(), StoreError> {
-        self.store.reopen(None, &scope.execution, scope.repeat_uncertain)
+    pub(crate) fn reopen_job(&self, scope: &RetryScope, by: &str) -> Result<(), StoreError> {
+        self.store.reopen(None, &scope.execution, scope.repeat_uncertain, by).map(drop)
     }
 }

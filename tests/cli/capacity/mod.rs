@@ -1,6 +1,10 @@
 //! `sqlfleet capacity`.
 
+mod ledger;
 mod simulate;
+mod site;
+mod throttling;
+mod tokens;
 mod trace_files;
 
 use crate::harness::{Ran, User};

@@ -10,6 +10,8 @@ use sqlfleet_store::StoreError;
 use crate::RetryError;
 use crate::fleet_file::ApplyError;
 
+const REJECTED: &str = "CapacityLimitExceeded";
+
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema, thiserror::Error)]
 #[error("{detail}")]
 pub struct Problem {
@@ -27,6 +29,11 @@ pub struct Problem {
 impl Problem {
     pub fn new(status: u16, code: &str, detail: impl Display) -> Self {
         Self { status, code: code.to_owned(), detail: detail.to_string(), retry_after_seconds: None }
+    }
+
+    /// Whether a capacity turned the work away.
+    pub fn is_rejection(&self) -> bool {
+        self.code == REJECTED
     }
 
     pub fn invalid(detail: impl Display) -> Self {
@@ -60,6 +67,11 @@ impl From<StoreError> for Problem {
         use StoreError::*;
         match error {
             NoSuchExecution(_) | NoExecutions | NoSuchJob(_) | NoSuchVersion(_) | Purged => Self::not_found(error),
+            NoSuchCapacity(_) | NoSuchWorkspace(_) => Self::not_found(error),
+            CapacityLimitExceeded(rejected) => Self {
+                retry_after_seconds: rejected.retry_after().map(|wait| wait.as_secs()),
+                ..Self::new(429, REJECTED, rejected)
+            },
             AmbiguousId(_) => Self::invalid(error),
             Busy | FromBackup | JobIsActive(_) | IdInUse(_) => Self::conflict(error),
             Unavailable(_) => Self::new(503, "JobDatabaseUnavailable", error),

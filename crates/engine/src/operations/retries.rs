@@ -96,7 +96,10 @@ impl Operation for Retry {
                 "a job's execution is retried with its own version's script; remove -c, -f and --var",
             ));
         } else {
-            call.service.reopen_job(&call.service.scope_of_retry(execution, self.repeat_uncertain)?)?;
+            // The retry runs in the workspace that the job has now.
+            execution.job.iter().try_for_each(|job| call.job(job).map(drop))?;
+            let scope = call.service.scope_of_retry(execution, self.repeat_uncertain)?;
+            call.service.reopen_job(&scope, &call.caller.name)?;
         }
         Ok(call.execution(&id)?)
     }

@@ -25,6 +25,7 @@ impl Flavor {
             (Postgres, ["bytewise"]) => "collate \"C\"".to_owned(),
             (Postgres, ["public"]) => "jobs.".to_owned(),
             (_, ["clustered" | "bytewise" | "public"]) => String::new(),
+            (_, ["object", members @ ..]) => format!("{{{}}}", members.join(" ")),
             (Sqlite, ["uuid", text]) => (*text).to_owned(),
             (Postgres, ["uuid", text]) => format!("cast({text} as uuid)"),
             // In integers, since it is indexed and releases of SQLite round fractions differently.
