@@ -74,6 +74,9 @@ pub enum Command {
     Export,
     /// Print the JSON Schema of fleet files, for editors
     Schema,
+    /// Approve and revoke private endpoints, the SSH bastions that lead to servers
+    #[command(subcommand)]
+    Endpoint(crate::endpoint_cli::EndpointCommand),
     /// Run saved jobs on their schedules, until stopped
     Agent(AgentArgs),
     /// Look at and manage saved jobs

@@ -7,6 +7,7 @@ mod chart;
 mod cli;
 mod commands;
 mod context;
+mod endpoint_cli;
 mod exit;
 mod fleet_cli;
 mod health;

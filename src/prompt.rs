@@ -62,10 +62,15 @@ pub fn to_run<'a>(what: &str, targets: impl IntoIterator<Item = (&'a str, &'a st
         lines.push(format!("and {} more servers; `sqlfleet targets` lists them all", servers.len() - SERVERS_SHOWN));
     }
     lines.iter().chain(notes).try_for_each(|line| writeln!(terminal, "  {}", printable(line)))?;
-    write!(terminal, "Run {} on {}? [y/N] ", printable(what), count(targets.len(), "target"))?;
-    let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
-    if !["y", "yes"].contains(&answer.trim().to_ascii_lowercase().as_str()) {
+    if !agrees(&format!("Run {} on {}?", printable(what), count(targets.len(), "target")))? {
         bail!("not confirmed, so nothing ran");
     }
     Ok(())
+}
+
+pub fn agrees(question: &str) -> Result<bool> {
+    let mut terminal = File::options().write(true).open("/dev/tty").context("there is no terminal to ask at")?;
+    write!(terminal, "{question} [y/N] ")?;
+    let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
+    Ok(["y", "yes"].contains(&answer.trim().to_ascii_lowercase().as_str()))
 }

@@ -2,6 +2,7 @@ mod agent;
 mod apply;
 mod demo;
 mod doctor;
+mod endpoint;
 mod execution;
 mod job;
 mod retry;
@@ -27,6 +28,7 @@ pub fn run(Cli { command, global }: Cli) -> Outcome {
         Command::Apply(args) => apply::apply(&context, &args),
         Command::Export => apply::export(&context),
         Command::Schema => apply::schema(),
+        Command::Endpoint(command) => endpoint::run(&context, command),
         Command::Agent(args) => agent::run(&context, args),
         Command::Job(command) => job::run(&context, command),
         Command::Execution(ExecutionCommand::List { job, limit }) => execution::list(&context, job.as_deref(), limit),

@@ -23,14 +23,16 @@ pub fn expand(context: &Context, fleet: &Fleet, selection: &Selection) -> Result
     Ok(context.runtime.block_on(fleet.expand(selection)))
 }
 
-/// For a command that records nothing, and so opens the job database only for a target group.
+/// For a command that records nothing, and so opens the job database only for a target group, or for the
+/// private endpoint that a URL may need.
 pub fn look_at<T>(
     context: &Context,
     targets: &[String],
     excludes: &[String],
     then: impl FnOnce(&Fleet, Plan) -> T,
 ) -> Result<T> {
-    let service = may_name_a_group(targets).then(|| context.service()).transpose()?;
+    let may_have_route = context.job_database.may_exist() && targets.iter().any(|text| text.contains("://"));
+    let service = (may_name_a_group(targets) || may_have_route).then(|| context.service()).transpose()?;
     let (selection, unsaved) =
         (context.selection(service.as_ref(), targets, excludes)?, Fleet::new(&context.job_database));
     let fleet = service.as_ref().map_or(&unsaved, Service::fleet);

@@ -8,6 +8,10 @@ use serde_json::Value;
 use sqlfleet_testkit::{PASSWORD, Server, output_of, wait_until};
 use tempfile::TempDir;
 
+/// A closed port. Without both variables, a managed identity would be sought at the cloud's real metadata address.
+const NO_IDENTITY_ENDPOINT: [(&str, &str); 2] =
+    [("IDENTITY_ENDPOINT", "http://127.0.0.1:1/token"), ("IDENTITY_HEADER", "none")];
+
 pub struct User {
     home: TempDir,
     pub environment: Vec<(&'static str, String)>,
@@ -42,7 +46,8 @@ impl User {
 
     pub fn command(&self, program: impl AsRef<Path>) -> Command {
         let mut command = Command::new(program.as_ref());
-        command.current_dir(self.home.path()).env_clear().env("HOME", self.home.path()).envs(self.environment.clone());
+        command.current_dir(self.home.path()).env_clear().env("HOME", self.home.path());
+        command.envs(NO_IDENTITY_ENDPOINT).envs(self.environment.clone());
         command
             .env("PATH", std::env::var("PATH").unwrap())
             .stdin(Stdio::null())

@@ -11,6 +11,9 @@ use crate::lifecycle::Lifecycle;
 pub enum Cause {
     #[strum(to_string = "server unreachable")]
     Unreachable,
+    /// It is pending, its host key has changed, or its bastion won't admit sqlfleet.
+    #[strum(to_string = "private endpoint unusable")]
+    PrivateEndpoint,
     #[strum(to_string = "TLS failed")]
     Tls,
     #[strum(to_string = "login refused")]
@@ -87,7 +90,7 @@ impl Cause {
     /// Whether a session that can't be opened for this reason says something of the server's other databases.
     pub fn is_server_wide(self) -> bool {
         use Cause::*;
-        matches!(self, Unreachable | Tls | Login | NoPassword | ServerFull | Unavailable)
+        matches!(self, Unreachable | PrivateEndpoint | Tls | Login | NoPassword | ServerFull | Unavailable)
     }
 
     /// How a target ends when this is its last failure.

@@ -3,6 +3,7 @@
 //! A driver knows nothing of jobs, retries or limits.
 
 mod exactly_once;
+mod identity;
 mod lease;
 mod mark;
 mod mssql;
@@ -16,15 +17,17 @@ pub mod sqlite;
 mod stop;
 mod task;
 pub mod tls;
+pub mod tunnel;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use secrecy::SecretString;
 use sqlfleet_core::failure::Failure;
-use sqlfleet_core::target::Address;
+use sqlfleet_core::target::{Address, Endpoint};
 use sqlfleet_core::{AgentId, Engine};
 
+pub use identity::ManagedIdentity;
 pub use lease::Lease;
 pub use task::{Contact, Report, Task, Work};
 
@@ -97,6 +100,24 @@ pub struct Access {
     pub password: Option<SecretString>,
     /// A SQLite job database, which no script may attach.
     pub job_database: Option<sqlite::FileId>,
+    /// Its tokens take the place of a password.
+    pub identity: Option<Arc<ManagedIdentity>>,
+    /// The address's private endpoint.
+    pub tunnel: Option<Arc<tunnel::Tunnel>>,
+}
+
+impl Access {
+    pub fn of(agent: AgentId) -> Self {
+        Self { agent, password: None, job_database: None, identity: None, tunnel: None }
+    }
+
+    /// The token or the password for the next login to `host`, unless the driver is to look for one.
+    async fn secret_for(&self, endpoint: &Endpoint, host: &str) -> Result<Option<SecretString>, Failure> {
+        match &self.identity {
+            Some(identity) => identity.token_for(endpoint, host).await.map(Some),
+            None => Ok(self.password.clone()),
+        }
+    }
 }
 
 pub fn driver_for(address: &Address, access: Access) -> Arc<dyn Driver> {

@@ -9,6 +9,8 @@ use sqlfleet_core::failure::{Cause, Failure};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
+use crate::Access;
+
 /// From the first packet to a session that is ready.
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -19,8 +21,23 @@ const KEEPALIVE: TcpKeepalive =
 pub trait Stream: AsyncRead + AsyncWrite + Send + Sync + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Sync + Unpin> Stream for T {}
 
-/// A host name may stand for several machines, so a cancel gives the `peer` that its session reached.
-pub async fn connect(host: &str, port: u16, peer: Option<SocketAddr>) -> Result<TcpStream, Failure> {
+/// A host name may stand for several machines, so a cancel gives the `peer` that its session reached. A bastion
+/// doesn't say which that is.
+pub async fn connect(
+    access: &Access,
+    host: &str,
+    port: u16,
+    peer: Option<SocketAddr>,
+) -> Result<(Box<dyn Stream>, Option<SocketAddr>), Failure> {
+    if let Some(tunnel) = &access.tunnel {
+        return Ok((Box::new(tunnel.open(host, port).await?), None));
+    }
+    let socket = connect_directly(host, port, peer).await?;
+    let peer = socket.peer_addr().ok();
+    Ok((Box::new(socket), peer))
+}
+
+pub async fn connect_directly(host: &str, port: u16, peer: Option<SocketAddr>) -> Result<TcpStream, Failure> {
     let socket = match peer {
         Some(peer) => TcpStream::connect(peer).await,
         None => TcpStream::connect((host, port)).await,

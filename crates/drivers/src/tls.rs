@@ -1,8 +1,11 @@
 //! libpq's `sslmode` values, as TLS settings.
 
-use native_tls::{Certificate, TlsConnector, TlsConnectorBuilder};
+use std::os::unix::fs::PermissionsExt;
+
+use native_tls::{Certificate, Identity, TlsConnector, TlsConnectorBuilder};
+use openssl::pkey::PKey;
 use sqlfleet_core::failure::{Cause, Failure};
-use sqlfleet_core::target::{Endpoint, SslMode};
+use sqlfleet_core::target::{ClientCertificate, Endpoint, SslMode};
 
 /// Loading the system's certificates is slow, so build this once per server.
 pub fn connector(endpoint: &Endpoint) -> Result<TlsConnector, Failure> {
@@ -30,7 +33,25 @@ pub(crate) fn connector_with(
             builder.add_root_certificate(certificate);
         }
     }
+    if let Some(client) = &endpoint.client_certificate {
+        builder.identity(client_identity(client)?);
+    }
     builder.build().map_err(|error| Failure::new(Cause::Tls, error.to_string()))
+}
+
+fn client_identity(ClientCertificate { certificate, key }: &ClientCertificate) -> Result<Identity, Failure> {
+    let unusable = |name: &str, path: &str, why: &dyn std::fmt::Display| {
+        Failure::new(Cause::Tls, format!("{name} {path} can't be used: {why}"))
+    };
+    let chain = std::fs::read(certificate).map_err(|error| unusable("sslcert", certificate, &error))?;
+    let pem = std::fs::read(key).map_err(|error| unusable("sslkey", key, &error))?;
+    if std::fs::metadata(key).is_ok_and(|file| file.permissions().mode() & 0o007 != 0) {
+        return Err(unusable("sslkey", key, &"everyone can read it; run chmod 600 on it"));
+    }
+    // Given no passphrase at all, OpenSSL would ask for one at the terminal.
+    let pkcs8 = PKey::private_key_from_pem_passphrase(&pem, b"").and_then(|key| key.private_key_to_pem_pkcs8());
+    let pkcs8 = pkcs8.map_err(|_| unusable("sslkey", key, &"it holds no PEM private key without a passphrase"))?;
+    Identity::from_pkcs8(&chain, &pkcs8).map_err(|_| unusable("sslcert", certificate, &"it holds no PEM certificate"))
 }
 
 /// As in libpq, naming a root certificate makes even `require` check against it.

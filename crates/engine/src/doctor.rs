@@ -43,6 +43,7 @@ impl Findings {
     fn fail(&mut self, detail: String, failure: &Failure) {
         let check = match failure.cause {
             Cause::Unreachable | Cause::Unavailable | Cause::ServerFull | Cause::ConnectionLost => "reach",
+            Cause::PrivateEndpoint => "reach",
             Cause::Tls => "tls",
             Cause::Login | Cause::NoPassword | Cause::Permission => "login",
             _ => "databases",
@@ -120,7 +121,8 @@ async fn check_server(fleet: &Fleet, server: &PlannedServer) -> Vec<Finding> {
 }
 
 fn describe_server(findings: &mut Findings, address: &Address, inspection: &Inspection) {
-    findings.add("reach", Status::Ok, inspection.version.clone(), None);
+    let way = address.private_endpoint().map(|name| format!(", through private endpoint {name}")).unwrap_or_default();
+    findings.add("reach", Status::Ok, format!("{}{way}", inspection.version), None);
     let Address::Network(endpoint) = address else { return };
     let (is_safe, detail) = match (inspection.encrypted, endpoint.ssl_mode) {
         (None, _) => (true, "not needed on a Unix socket"),
@@ -131,7 +133,8 @@ fn describe_server(findings: &mut Findings, address: &Address, inspection: &Insp
     let mend =
         (!is_safe).then_some("remove sslmode from the URL, and name the certificate authority with ?sslrootcert=FILE");
     findings.add("tls", if is_safe { Status::Ok } else { Status::Warning }, detail, mend);
-    findings.add("login", Status::Ok, format!("as {}", endpoint.user), None);
+    let user = if endpoint.user.is_empty() { "the managed identity" } else { &endpoint.user };
+    findings.add("login", Status::Ok, format!("as {user}"), None);
     if let Some(free) = inspection.free_connections.filter(|free| *free < address.default_max_connections()) {
         let detail = format!("the server has room for only {free} more");
         findings.add("connections", Status::Warning, detail, Some("pass a lower --max-connections"));

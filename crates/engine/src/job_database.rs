@@ -52,6 +52,11 @@ impl JobDatabase {
         Ok(Self::Postgres { hosts: selectors.into_iter().map(host).collect::<Result<_, _>>()?, database, password })
     }
 
+    /// Whether anything may be saved there. A file is made only when it is first needed.
+    pub fn may_exist(&self) -> bool {
+        !matches!(self, Self::File(path) if path.try_exists().is_ok_and(|exists| !exists))
+    }
+
     pub(crate) fn location(&self) -> Result<Location, OpenError> {
         let (hosts, database, password) = match self {
             Self::File(path) => return Ok(Location::Sqlite(path.clone())),

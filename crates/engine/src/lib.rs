@@ -13,6 +13,7 @@ mod job_database;
 mod keyring;
 mod merge;
 pub mod output;
+pub mod private_endpoints;
 mod program;
 mod resident;
 mod retry;

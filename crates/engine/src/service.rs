@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use sqlfleet_core::definitions::{Registry, StoredScript};
+use sqlfleet_core::definitions::StoredScript;
 use sqlfleet_core::step::Mode;
 use sqlfleet_drivers::blocking;
 use sqlfleet_store::{
@@ -44,7 +44,7 @@ impl Service {
 
     /// Enough for an ad hoc run without target groups, which shares the limits of the saved servers.
     pub fn load_servers(&self) -> Result<(), StoreError> {
-        self.store.servers().map(|servers| self.fleet.adopt(Registry { servers, ..Registry::default() }))
+        self.store.servers().map(|servers| self.fleet.adopt(servers))
     }
 
     /// Records an ad hoc execution and its plan, under this process's lease.

@@ -21,6 +21,7 @@ impl Store {
             }
             let (before, after) = (&saved.definitions.registry, &wanted.registry);
             write_section(tx, "credentials", &before.credentials, &after.credentials)?;
+            write_section(tx, "private_endpoints", &before.private_endpoints, &after.private_endpoints)?;
             write_section(tx, "servers", &before.servers, &after.servers)?;
             write_section(tx, "target_groups", &before.target_groups, &after.target_groups)?;
             let starting = write_jobs(tx, saved, &wanted.jobs)?;

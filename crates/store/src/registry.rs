@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::de::DeserializeOwned;
-use sqlfleet_core::definitions::{Registry, Server};
+use sqlfleet_core::definitions::Registry;
 
 use crate::sql::{Transaction, params};
 use crate::{Result, Store};
@@ -13,15 +13,19 @@ impl Store {
         self.read(registry)
     }
 
-    /// Without the target groups, which can be large.
-    pub fn servers(&self) -> Result<BTreeMap<String, Server>> {
-        self.read(|tx| section(tx, "servers"))
+    /// Only the servers, and the ways to them. Target groups can be large.
+    pub fn servers(&self) -> Result<Registry> {
+        self.read(|tx| {
+            let private_endpoints = section(tx, "private_endpoints")?;
+            Ok(Registry { servers: section(tx, "servers")?, private_endpoints, ..Registry::default() })
+        })
     }
 }
 
 pub(crate) fn registry(tx: &mut Transaction<'_>) -> Result<Registry> {
     Ok(Registry {
         credentials: section(tx, "credentials")?,
+        private_endpoints: section(tx, "private_endpoints")?,
         servers: section(tx, "servers")?,
         target_groups: section(tx, "target_groups")?,
     })

@@ -3,14 +3,20 @@
 
 mod change;
 mod job;
+mod logins;
+mod private_endpoint;
 mod server;
 mod target_group;
 
 use std::collections::BTreeMap;
 
+use crate::failure::{Cause, Failure};
+
 pub use change::{Change, Timing, changes};
 pub use job::{Job, JobOutput, JobStep, StoredScript};
-pub use server::{Credential, Password, Pool, Server};
+pub use logins::{Credential, DefaultIdentity, Password};
+pub use private_endpoint::{HostKey, PrivateEndpoint};
+pub use server::{Pool, Server};
 pub use target_group::{Catalogue, Databases, Member, TargetGroup};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -23,8 +29,15 @@ pub struct Definitions {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Registry {
     pub credentials: BTreeMap<String, Credential>,
+    pub private_endpoints: BTreeMap<String, PrivateEndpoint>,
     pub servers: BTreeMap<String, Server>,
     pub target_groups: BTreeMap<String, TargetGroup>,
+}
+
+/// An older version of a job, or a catalogue, can name what is not defined.
+pub fn gone(kind: &str, name: &str) -> Failure {
+    Failure::new(Cause::Refused, format!("there is no {kind} named {name}"))
+        .with_hint("define it in the fleet file, and apply that")
 }
 
 /// Names compare without case, as in Azure.

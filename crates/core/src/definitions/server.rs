@@ -1,29 +1,10 @@
-//! Named servers, their pools, and the logins that reach them.
+//! Named servers and their pools.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::Registry;
-use crate::target::{Address, Endpoint};
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Credential {
-    pub username: String,
-    /// Without one, an agent looks where the engine's own client would.
-    pub password: Option<Password>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Password {
-    /// A variable in the environment of the process that connects.
-    Env(String),
-    /// A file on the machine of the process that connects.
-    File(String),
-    /// Encrypted with the key that is kept outside the job database.
-    Sealed(String),
-}
+use crate::target::Address;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Server {
@@ -45,16 +26,4 @@ pub enum Pool {
     Databases(String),
     /// The first column of its rows names the databases. It runs read-only, on the pool's server.
     Query { database: String, sql: String },
-}
-
-impl Registry {
-    /// The server's address with the login of `credential`, or else of its own. `None` if that credential is gone.
-    pub fn login(&self, server: &Server, credential: Option<&str>) -> Option<Address> {
-        let (Address::Network(endpoint), Some(name)) = (&server.address, credential.or(server.credential.as_deref()))
-        else {
-            return Some(server.address.clone());
-        };
-        let user = self.credentials.get(name)?.username.clone();
-        Some(Address::Network(Endpoint { user, credential: Some(name.to_owned()), ..endpoint.clone() }))
-    }
 }

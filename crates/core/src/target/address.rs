@@ -24,6 +24,14 @@ pub struct Endpoint {
     /// The saved credential that has the user's password.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub credential: Option<String>,
+    /// The saved server for which this login was made. An ad hoc URL has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub saved_server: Option<String>,
+    /// The only way there. The host is then a name or an address as the bastion knows it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub private_endpoint: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub client_certificate: Option<Box<ClientCertificate>>,
     pub ssl_mode: SslMode,
     /// The absolute path of the certificates to trust instead of the system's.
     pub ssl_root_cert: Option<String>,
@@ -35,6 +43,13 @@ pub struct Endpoint {
     /// Listing finds only the databases of this Azure SQL elastic pool. With `*` it finds all, and says their pools.
     #[serde(default)]
     pub elastic_pool: Option<String>,
+}
+
+/// The absolute paths of two PEM files, on the machine of the process that connects.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct ClientCertificate {
+    pub certificate: String,
+    pub key: String,
 }
 
 /// Of Azure's public, US government and Chinese clouds.
@@ -76,12 +91,25 @@ impl Address {
     pub fn identity(&self, machine: &str) -> String {
         match self {
             Self::Folder(folder) => format!("{} {machine} {folder}", Engine::Sqlite),
-            Self::Network(endpoint) if endpoint.is_loopback() => {
+            Self::Network(endpoint @ Endpoint { engine, port, .. }) => {
                 let host = if endpoint.is_localhost() { "localhost" } else { &endpoint.host };
-                format!("{} {machine} {host}:{}", endpoint.engine, endpoint.port)
+                match &endpoint.private_endpoint {
+                    Some(name) => format!("{engine} {host}:{port} through {name}"),
+                    None if endpoint.is_loopback() => format!("{engine} {machine} {host}:{port}"),
+                    None => format!("{engine} {host}:{port}"),
+                }
             }
-            Self::Network(endpoint) => format!("{} {}:{}", endpoint.engine, endpoint.host, endpoint.port),
         }
+    }
+
+    pub fn private_endpoint(&self) -> Option<&str> {
+        if let Self::Network(endpoint) = self { endpoint.private_endpoint.as_deref() } else { None }
+    }
+
+    /// The same address by another way. `None` is the direct one.
+    pub fn through(&self, private_endpoint: Option<&str>) -> Self {
+        let Self::Network(endpoint) = self else { return self.clone() };
+        Self::Network(Endpoint { private_endpoint: private_endpoint.map(str::to_owned), ..endpoint.clone() })
     }
 
     /// The most sessions that sqlfleet opens there unless told otherwise.
@@ -130,8 +158,10 @@ impl Endpoint {
     }
 
     pub fn is_loopback(&self) -> bool {
-        self.is_localhost()
-            || self.is_unix_socket()
-            || self.host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+        self.is_unix_socket() || is_loopback_host(&self.host)
     }
+}
+
+pub(super) fn is_loopback_host(host: &str) -> bool {
+    host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
 }

@@ -34,8 +34,8 @@ pub enum SelectorError {
     #[error("the database's name is longer than the {LONGEST_POSTGRES_NAME} bytes that PostgreSQL keeps")]
     NameTooLong,
     #[error(
-        "the URL has a parameter other than sslmode, sslrootcert, host, port, user, password and pool_mode, or \
-         SQL Server's encrypt and pool"
+        "the URL has a parameter other than sslmode, sslrootcert, host, port, user, password and pool_mode, \
+         PostgreSQL's sslcert and sslkey, or SQL Server's encrypt and pool"
     )]
     UnknownParameter,
     #[error(

@@ -1,6 +1,7 @@
 //! How users name servers and databases.
 
 mod address;
+mod entra;
 mod error;
 mod exclude;
 mod pattern;
@@ -9,7 +10,7 @@ mod selector;
 mod server_url;
 mod url_parts;
 
-pub use address::{Address, Endpoint, SslMode};
+pub use address::{Address, ClientCertificate, Endpoint, SslMode};
 pub use error::SelectorError;
 pub use exclude::Exclude;
 pub use pattern::Pattern;

@@ -64,7 +64,7 @@ impl Address {
             Self::Network(endpoint) => endpoint,
         };
         let plain = endpoint.url(None);
-        let is_usual_mode = Self::of_server(&plain, Path::new("/")).is_ok_and(|read| read == *self);
+        let is_usual_mode = Self::of_server(&plain, Path::new("/")).is_ok_and(|read| read == self.through(None));
         if is_usual_mode { plain } else { endpoint.url(Some(format!("sslmode={}", endpoint.ssl_mode))) }
     }
 
@@ -96,6 +96,8 @@ impl Endpoint {
             self.is_unix_socket().then(|| path("host", &self.host)),
             ssl_mode,
             self.ssl_root_cert.as_deref().map(|file| path("sslrootcert", file)),
+            self.client_certificate.as_ref().map(|client| path("sslcert", &client.certificate)),
+            self.client_certificate.as_ref().map(|client| path("sslkey", &client.key)),
             self.session_pooling.then(|| "pool_mode=session".to_owned()),
             self.strict_encryption.then(|| "encrypt=strict".to_owned()),
         ];
@@ -120,6 +122,7 @@ mod tests {
             ("mysql://a%40b@[::1]:7?sslmode=require", "mysql://a%40b@[::1]:7?sslmode=require"),
             ("postgres://?host=/run/pg&pool_mode=session", "postgres://localhost:5432?host=/run/pg&pool_mode=session"),
             ("mssql://h?encrypt=strict&sslrootcert=a b", "mssql://h:1433?sslrootcert=/etc/fleet/a%20b&encrypt=strict"),
+            ("postgres://h?sslkey=k&sslcert=/c", "postgres://h:5432?sslcert=/c&sslkey=/etc/fleet/k"),
             ("sqlite:./tenants/", "sqlite:/etc/fleet/tenants"),
         ] {
             assert_eq!(read(url).unwrap().server_url(), written);

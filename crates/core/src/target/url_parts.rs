@@ -6,7 +6,7 @@ use percent_encoding::percent_decode_str;
 use secrecy::SecretString;
 use url::{Host, Url};
 
-use super::{Endpoint, Environment, SelectorError, SslMode};
+use super::{ClientCertificate, Endpoint, Environment, SelectorError, SslMode};
 use crate::Engine;
 
 pub(super) fn endpoint(
@@ -26,6 +26,9 @@ pub(super) fn endpoint(
         port: url.port().unwrap_or(default_port),
         user: if url.username().is_empty() { default_user.clone() } else { decode(url.username())? },
         credential: None,
+        saved_server: None,
+        private_endpoint: None,
+        client_certificate: None,
         ssl_mode: SslMode::VerifyFull,
         ssl_root_cert: None,
         session_pooling: false,
@@ -33,7 +36,7 @@ pub(super) fn endpoint(
         elastic_pool: None,
     };
     let mut password = url.password().map(decode).transpose()?;
-    let mut ssl_mode = None;
+    let (mut ssl_mode, mut certificate, mut key) = (None, None, None);
     // Not `query_pairs`, which reads a '+' in a password as a space.
     for parameter in url.query().unwrap_or_default().split('&').filter(|parameter| !parameter.is_empty()) {
         let (name, value) = parameter.split_once('=').unwrap_or((parameter, ""));
@@ -49,6 +52,8 @@ pub(super) fn endpoint(
                 ssl_mode = Some(value.parse().map_err(|_| bad("sslmode", modes))?);
             }
             "sslrootcert" => endpoint.ssl_root_cert = (value != "system").then(|| absolute(&value, environment)),
+            "sslcert" if engine == Engine::Postgres => certificate = Some(absolute(&value, environment)),
+            "sslkey" if engine == Engine::Postgres => key = Some(absolute(&value, environment)),
             "pool_mode" if value == "session" => endpoint.session_pooling = true,
             "pool_mode" => return Err(bad("pool_mode", "session")),
             "encrypt" if engine == Engine::Mssql && value == "strict" => endpoint.strict_encryption = true,
@@ -58,6 +63,11 @@ pub(super) fn endpoint(
             _ => return Err(SelectorError::UnknownParameter),
         }
     }
+    endpoint.client_certificate = match (certificate, key) {
+        (Some(certificate), Some(key)) => Some(Box::new(ClientCertificate { certificate, key })),
+        (None, None) => None,
+        _ => return Err(SelectorError::BadParameter("sslcert and sslkey", "given together")),
+    };
     if !endpoint.is_unix_socket() {
         endpoint.host = endpoint.host.trim_end_matches('.').to_lowercase();
     }

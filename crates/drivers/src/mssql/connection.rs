@@ -43,7 +43,7 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn new(Transport { wire, encrypted }: Transport, name: String) -> Self {
+    pub fn new(Transport { wire, encrypted, .. }: Transport, name: String) -> Self {
         Self {
             wire,
             name,

@@ -1,4 +1,4 @@
-//! Logs in with a name and a password, and follows the server's redirects.
+//! Logs in with a name and a password or with a token, and follows the server's redirects.
 
 use bytes::BufMut;
 use secrecy::{ExposeSecret, SecretString};
@@ -7,7 +7,8 @@ use tokio::time::timeout;
 
 use super::connection::Connection;
 use super::errors;
-use super::tokens::{Change, Token};
+use super::tokens::{Change, FEDERATION_FEATURE, Token};
+use super::transport::Terms;
 use super::wire::{Request, utf16};
 use super::{Server, transport};
 use crate::mark::{Mark, session_name};
@@ -27,6 +28,13 @@ const FLAGS: [u8; 4] = [0xE0, 0x03, 0x00, 0x18];
 /// Without it the server would send the text of a UTF-8 column in an older code page, with question marks.
 const UTF8_FEATURE: [u8; 6] = [0x0A, 0, 0, 0, 0, 0xFF];
 const FIXED_PART: usize = 94;
+/// The client brings a token that it has got by itself.
+const SECURITY_TOKEN_LIBRARY: u8 = 1;
+
+enum Proof {
+    Password(SecretString),
+    Token(SecretString),
+}
 
 enum Answer {
     Ready(Box<Connection>),
@@ -34,22 +42,10 @@ enum Answer {
 }
 
 pub async fn log_in(server: &Server, database: &str) -> Result<Connection, Failure> {
-    let password = password(server)?;
-    for (field, text, cause) in [
-        ("user", server.endpoint.user.as_str(), Cause::Login),
-        ("password", password.expose_secret(), Cause::Login),
-        ("database's name", database, Cause::MissingDatabase),
-    ] {
-        if text.encode_utf16().count() > LONGEST_FIELD {
-            return Err(Failure::new(
-                cause,
-                format!("the {field} is longer than SQL Server's {LONGEST_FIELD} characters"),
-            ));
-        }
-    }
+    check_length("database's name", database, Cause::MissingDatabase)?;
     let (mut name, mut port) = (server.endpoint.host.clone(), server.endpoint.port);
     for redirects in 0..=MOST_REDIRECTS {
-        match attempt(server, &name, port, database, &password).await {
+        match attempt(server, &name, port, database).await {
             Ok(Answer::Ready(connection)) => return Ok(connection.redirected(redirects > 0)),
             Ok(Answer::Redirect(to, to_port)) => (name, port) = (to, to_port),
             Err(failure) if redirects > 0 && failure.cause == Cause::Unreachable => {
@@ -59,6 +55,23 @@ pub async fn log_in(server: &Server, database: &str) -> Result<Connection, Failu
         }
     }
     Err(Failure::new(Cause::DatabaseUnavailable, format!("the login was redirected more than {MOST_REDIRECTS} times")))
+}
+
+fn check_length(field: &str, text: &str, cause: Cause) -> Result<(), Failure> {
+    if text.encode_utf16().count() <= LONGEST_FIELD {
+        return Ok(());
+    }
+    Err(Failure::new(cause, format!("the {field} is longer than SQL Server's {LONGEST_FIELD} characters")))
+}
+
+async fn proof(server: &Server, host: &str) -> Result<Proof, Failure> {
+    if let Some(identity) = &server.access.identity {
+        return identity.token_for(&server.endpoint, host).await.map(Proof::Token);
+    }
+    let password = password(server)?;
+    check_length("user", &server.endpoint.user, Cause::Login)?;
+    check_length("password", password.expose_secret(), Cause::Login)?;
+    Ok(Proof::Password(password))
 }
 
 fn password(server: &Server) -> Result<SecretString, Failure> {
@@ -72,35 +85,33 @@ fn password(server: &Server) -> Result<SecretString, Failure> {
     })
 }
 
-async fn attempt(
-    server: &Server,
-    name: &str,
-    port: u16,
-    database: &str,
-    password: &SecretString,
-) -> Result<Answer, Failure> {
+async fn attempt(server: &Server, name: &str, port: u16, database: &str) -> Result<Answer, Failure> {
     let late = format!("no answer within {} s", CONNECT_TIMEOUT.as_secs());
     // A redirect may name an instance after the host.
     let host = name.split('\\').next().unwrap_or(name);
+    let proof = proof(server, host).await?;
     let transport = timeout(CONNECT_TIMEOUT, transport::open(server, host, port)).await;
+    let transport = transport.map_err(|_| unreachable(&late))??;
     let application = session_name(&server.access.agent, Some(Mark::unique()));
-    let message = message(server, name, &application, database, password);
-    let mut connection = Connection::new(transport.map_err(|_| unreachable(&late))??, application);
+    let message = message(server, name, &application, database, &proof, &transport.terms);
+    let mut connection = Connection::new(transport, application);
     connection.wire.queue(Request::Login, &message);
     // Azure's gateway holds a login while its database resumes, and answers for the others at once.
     let cause = if server.endpoint.is_azure_sql_database() { Cause::DatabaseUnavailable } else { Cause::Unavailable };
-    timeout(CONNECT_TIMEOUT, answer(connection))
+    timeout(CONNECT_TIMEOUT, answer(connection, &proof))
         .await
         .map_err(|_| Failure::new(cause, format!("the login got {late}")))?
 }
 
-async fn answer(mut connection: Connection) -> Result<Answer, Failure> {
+async fn answer(mut connection: Connection, proof: &Proof) -> Result<Answer, Failure> {
+    let mut ignores_token = matches!(proof, Proof::Token(_));
     let (mut refusals, mut redirect, mut is_admitted) = (Vec::new(), None, false);
     loop {
         match connection.next().await {
             Ok(Token::Error(error)) => refusals.push(error),
             Ok(Token::Change(Change::Redirect(host, port))) => redirect = Some(Answer::Redirect(host, port)),
             Ok(Token::LoggedIn { .. }) => is_admitted = true,
+            Ok(Token::Federated) => ignores_token = false,
             Ok(Token::Done(done)) if done.is_last() => break,
             Ok(_) => {}
             Err(failure) if refusals.is_empty() => return Err(unreachable(failure.message)),
@@ -110,16 +121,31 @@ async fn answer(mut connection: Connection) -> Result<Answer, Failure> {
     match (errors::login_failure(refusals), redirect) {
         (Some(failure), _) => Err(failure),
         (None, Some(redirect)) => Ok(redirect),
+        (None, None) if is_admitted && ignores_token => {
+            Err(Failure::new(Cause::Login, "the server does not take Entra ID tokens"))
+        }
         (None, None) if is_admitted => Ok(Answer::Ready(Box::new(connection))),
         (None, None) => Err(errors::unexpected_answer()),
     }
 }
 
 /// LOGIN7: a fixed part that points at the texts after it.
-fn message(server: &Server, server_name: &str, application: &str, database: &str, password: &SecretString) -> Vec<u8> {
+fn message(
+    server: &Server,
+    server_name: &str,
+    application: &str,
+    database: &str,
+    proof: &Proof,
+    terms: &Terms,
+) -> Vec<u8> {
     let text = |text: &str| utf16(text).collect::<Vec<u8>>();
-    let scrambled = utf16(password.expose_secret()).map(|byte| byte.rotate_left(4) ^ 0xA5).collect();
-    let [user, application] = [&server.endpoint.user, application].map(text);
+    let (user, password, mut features) = match proof {
+        Proof::Password(password) => (server.endpoint.user.as_str(), password.expose_secret(), Vec::new()),
+        Proof::Token(token) => ("", "", token_feature(token, terms)),
+    };
+    features.extend(UTF8_FEATURE);
+    let scrambled = utf16(password).map(|byte| byte.rotate_left(4) ^ 0xA5).collect();
+    let [user, application] = [user, application].map(text);
     let (no_host, no_language, features_pointer) = (Vec::new(), Vec::new(), vec![0; 4]);
     let fields = [
         no_host,
@@ -136,7 +162,7 @@ fn message(server: &Server, server_name: &str, application: &str, database: &str
     let features_at = FIXED_PART + fields.iter().map(Vec::len).sum::<usize>();
 
     let mut message = Vec::new();
-    message.put_u32_le((features_at + UTF8_FEATURE.len()) as u32);
+    message.put_u32_le((features_at + features.len()) as u32);
     message.put_u32_le(if server.endpoint.strict_encryption { TDS_8 } else { TDS_7_4 });
     // Then the client's version, its process and its connection.
     [PACKET_SIZE, 1, std::process::id(), 0].into_iter().for_each(|number| message.put_u32_le(number));
@@ -158,5 +184,12 @@ fn message(server: &Server, server_name: &str, application: &str, database: &str
     message.put_bytes(0, 6);
     (0..3).for_each(|_| message.put_u32_le(features_at as u32));
     message.put_u32_le(0);
-    [&message[..], &texts, &UTF8_FEATURE].concat()
+    [&message[..], &texts, &features].concat()
+}
+
+fn token_feature(token: &SecretString, terms: &Terms) -> Vec<u8> {
+    let counted = |bytes: &[u8]| [&(bytes.len() as u32).to_le_bytes(), bytes].concat();
+    let options = SECURITY_TOKEN_LIBRARY << 1 | u8::from(terms.requires_federation);
+    let token = Vec::from_iter(utf16(token.expose_secret()));
+    [&[FEDERATION_FEATURE][..], &counted(&[&[options][..], &counted(&token), &terms.nonce].concat())].concat()
 }

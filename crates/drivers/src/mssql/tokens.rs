@@ -22,7 +22,12 @@ const TABLE_NAMES: u8 = 0xA4;
 const COLUMN_INFO: u8 = 0xA5;
 const ORDER: u8 = 0xA9;
 
+/// The feature of a login that carries an Entra ID token.
+pub const FEDERATION_FEATURE: u8 = 0x02;
+
 pub enum Token {
+    /// The server has taken the login's Entra ID token.
+    Federated,
     /// A result set starts. Its fields and each of its rows are in the [`ResultSet`].
     Columns,
     Row,
@@ -130,10 +135,14 @@ pub fn read(reader: &mut Reader<'_>, result: &mut ResultSet) -> Result<Token, Un
         }
         RETURN_STATUS => reader.u32().map(|_| Token::Other),
         FEATURES_ACK => {
-            while reader.u8()? != 0xFF {
+            let mut token = Token::Other;
+            while let feature @ 0..=0xFE = reader.u8()? {
                 reader.counted::<4>()?;
+                if feature == FEDERATION_FEATURE {
+                    token = Token::Federated;
+                }
             }
-            Ok(Token::Other)
+            Ok(token)
         }
         ERROR | INFO | LOGIN_ACK | ENVIRONMENT_CHANGE | TABLE_NAMES | COLUMN_INFO | ORDER => {
             read_body(token, &mut Reader(reader.counted::<2>()?)).or(Err(Unread::Malformed))

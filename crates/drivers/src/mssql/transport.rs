@@ -10,7 +10,6 @@ use native_tls::Protocol;
 use sqlfleet_core::failure::{Cause, Failure};
 use sqlfleet_core::target::SslMode;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
-use tokio::net::TcpStream;
 use tokio_native_tls::TlsConnector;
 
 use super::Server;
@@ -19,6 +18,8 @@ use crate::net::{self, Stream, unreachable};
 use crate::tls;
 
 const ENCRYPTION_OPTION: u8 = 1;
+const FEDERATION_OPTION: u8 = 6;
+const NONCE_OPTION: u8 = 7;
 const LAST_OPTION: u8 = 0xFF;
 const ENCRYPT_ON: u8 = 1;
 const ENCRYPT_NOT_SUPPORTED: u8 = 2;
@@ -26,6 +27,15 @@ const ENCRYPT_NOT_SUPPORTED: u8 = 2;
 pub struct Transport {
     pub wire: Wire,
     pub encrypted: bool,
+    pub terms: Terms,
+}
+
+/// What the server says before a login.
+pub struct Terms {
+    encryption: u8,
+    /// A login with a token repeats these two.
+    pub requires_federation: bool,
+    pub nonce: Vec<u8>,
 }
 
 pub async fn open(server: &Server, host: &str, port: u16) -> Result<Transport, Failure> {
@@ -40,24 +50,25 @@ pub async fn open(server: &Server, host: &str, port: u16) -> Result<Transport, F
 }
 
 async fn open_with(server: &Server, host: &str, port: u16, encrypted: bool) -> Result<Transport, Failure> {
-    let mut socket = net::connect(host, port, None).await?;
-    let ready = |stream: Box<dyn Stream>| Ok(Transport { wire: Wire::new(stream), encrypted });
+    let (mut socket, _) = net::connect(&server.access, host, port, None).await?;
+    let ready = |stream: Box<dyn Stream>, terms| Ok(Transport { wire: Wire::new(stream), encrypted, terms });
+    let has_token = server.access.identity.is_some();
     if server.endpoint.strict_encryption {
         let mut stream = connector(server)?.connect(host, socket).await.map_err(tls::handshake_failure)?;
-        prelogin(&mut stream, ENCRYPT_NOT_SUPPORTED).await.map_err(unreachable)?;
-        return ready(Box::new(stream));
+        let terms = prelogin(&mut stream, ENCRYPT_NOT_SUPPORTED, has_token).await.map_err(unreachable)?;
+        return ready(Box::new(stream), terms);
     }
     let offer = if encrypted { ENCRYPT_ON } else { ENCRYPT_NOT_SUPPORTED };
-    let answer = prelogin(&mut socket, offer).await.map_err(unreachable)?;
-    match (encrypted, answer) {
+    let terms = prelogin(&mut socket, offer, has_token).await.map_err(unreachable)?;
+    match (encrypted, terms.encryption) {
         (true, ENCRYPT_NOT_SUPPORTED) => Err(tls::not_offered()),
         (true, _) => {
             let handshake = connector(server)?.connect(host, Envelope::new(socket)).await;
             let mut stream = handshake.map_err(tls::handshake_failure)?;
             stream.get_mut().get_mut().get_mut().is_open = true;
-            ready(Box::new(stream))
+            ready(Box::new(stream), terms)
         }
-        (false, answer) if answer & ENCRYPT_ON == 0 => ready(Box::new(socket)),
+        (false, answer) if answer & ENCRYPT_ON == 0 => ready(socket, terms),
         (false, _) => Err(Failure::new(Cause::Tls, "the server insists on TLS").with_hint("remove sslmode=disable")),
     }
 }
@@ -76,17 +87,17 @@ fn connector(server: &Server) -> Result<TlsConnector, Failure> {
     server.tls.get_or_init(|| build().map(Into::into)).clone()
 }
 
-/// Returns what the server says of encryption.
-async fn prelogin(stream: &mut impl Stream, encryption: u8) -> io::Result<u8> {
+async fn prelogin(stream: &mut impl Stream, encryption: u8, has_token: bool) -> io::Result<Terms> {
     // A table of (option, offset, length), then the values: version, encryption, instance, thread and MARS.
-    let values: [&[u8]; 5] = [&[1, 0, 0, 0, 0, 0], &[encryption], &[0], &[0; 4], &[0]];
-    let (mut payload, mut offset) = (Vec::new(), 5 * values.len() as u8 + 1);
-    for (option, value) in (0..).zip(values) {
-        payload.extend([option, 0, offset, 0, value.len() as u8]);
+    let usual: [&[u8]; 5] = [&[1, 0, 0, 0, 0, 0], &[encryption], &[0], &[0; 4], &[0]];
+    let options = Vec::from_iter((0..).zip(usual).chain(has_token.then_some((FEDERATION_OPTION, &[1][..]))));
+    let (mut payload, mut offset) = (Vec::new(), 5 * options.len() as u8 + 1);
+    for (option, value) in &options {
+        payload.extend([*option, 0, offset, 0, value.len() as u8]);
         offset += value.len() as u8;
     }
     payload.push(LAST_OPTION);
-    payload.extend(values.concat());
+    payload.extend(options.iter().flat_map(|(_, value)| *value));
     let mut message = BytesMut::new();
     frame(Request::Prelogin, &payload, &mut message);
     stream.write_all(&message).await?;
@@ -95,9 +106,17 @@ async fn prelogin(stream: &mut impl Stream, encryption: u8) -> io::Result<u8> {
     stream.read_exact(&mut header).await.map_err(|_| closed())?;
     let mut answer = vec![0; body_length(&header).filter(|_| header[0] == 4).ok_or_else(not_tds)?];
     stream.read_exact(&mut answer).await?;
-    let mut options = answer.chunks_exact(5).take_while(|option| option[0] != LAST_OPTION);
-    let option = options.find(|option| option[0] == ENCRYPTION_OPTION).ok_or_else(not_tds)?;
-    answer.get(usize::from(u16::from_be_bytes([option[1], option[2]]))).copied().ok_or_else(not_tds)
+    let value_of = |wanted: u8| {
+        let mut options = answer.chunks_exact(5).take_while(|option| option[0] != LAST_OPTION);
+        let option = options.find(|option| option[0] == wanted)?;
+        let number = |at: usize| usize::from(u16::from_be_bytes([option[at], option[at + 1]]));
+        answer.get(number(1)..number(1) + number(3))
+    };
+    Ok(Terms {
+        encryption: *value_of(ENCRYPTION_OPTION).and_then(<[u8]>::first).ok_or_else(not_tds)?,
+        requires_federation: value_of(FEDERATION_OPTION) == Some(&[1]),
+        nonce: value_of(NONCE_OPTION).unwrap_or_default().to_vec(),
+    })
 }
 
 fn body_length(header: &[u8; HEADER]) -> Option<usize> {
@@ -106,7 +125,7 @@ fn body_length(header: &[u8; HEADER]) -> Option<usize> {
 
 /// Puts the TLS handshake into packets. Once it is open, bytes pass as they are.
 struct Envelope {
-    socket: TcpStream,
+    socket: Box<dyn Stream>,
     is_open: bool,
     /// What TLS has written since it last read. The server wants each such flight as one message.
     flight: Vec<u8>,
@@ -117,7 +136,7 @@ struct Envelope {
 }
 
 impl Envelope {
-    fn new(socket: TcpStream) -> Self {
+    fn new(socket: Box<dyn Stream>) -> Self {
         let (flight, outbox) = Default::default();
         Self { socket, is_open: false, flight, outbox, header: [0; HEADER], header_read: 0, body_left: 0 }
     }

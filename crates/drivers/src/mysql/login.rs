@@ -6,7 +6,7 @@ use std::path::Path;
 use bytes::BufMut;
 use secrecy::ExposeSecret;
 use sqlfleet_core::failure::{Cause, Failure};
-use sqlfleet_core::target::{Endpoint, SslMode};
+use sqlfleet_core::target::SslMode;
 use tokio::net::UnixStream;
 
 use super::connection::{Connection, END, ERROR, OK, Peer};
@@ -71,7 +71,8 @@ pub async fn log_in(server: &Server, address: Option<SocketAddr>) -> Result<Conn
 
 async fn attempt(server: &Server, address: Option<SocketAddr>, wants_tls: bool) -> Result<Connection, Failure> {
     let endpoint = &server.endpoint;
-    let (mut wire, address) = open(endpoint, address).await?;
+    let secret = server.access.secret_for(endpoint, &endpoint.host).await?;
+    let (mut wire, address) = open(server, address).await?;
     let greeting = read_greeting(&mut wire).await?;
     let encrypted = wants_tls && greeting.capabilities & SSL != 0;
     if !encrypted && endpoint.ssl_mode >= SslMode::Require {
@@ -90,13 +91,14 @@ async fn attempt(server: &Server, address: Option<SocketAddr>, wants_tls: bool) 
         wire = wire.start_tls(&connector, &endpoint.host).await.map_err(tls::handshake_failure)?;
     }
 
-    let password = server.access.password.clone().or_else(|| passwords::usual_password(endpoint));
+    let password = secret.or_else(|| passwords::usual_password(endpoint));
     let mut prover = Prover {
         // For any other, the server asks again with the account's own method.
         method: greeting.method.filter(|method| *method == Method::CachingSha2).unwrap_or(Method::Native),
         nonce: greeting.nonce,
         password: password.as_ref().map_or("", |password| password.expose_secret()).as_bytes(),
-        is_private: encrypted || endpoint.is_unix_socket(),
+        // Without TLS, a token has got this far only on loopback.
+        is_private: encrypted || endpoint.is_unix_socket() || server.access.identity.is_some(),
     };
     response.extend(endpoint.user.bytes().chain([0]));
     put_counted_bytes(&mut response, &prover.first_proof()?);
@@ -118,15 +120,15 @@ async fn attempt(server: &Server, address: Option<SocketAddr>, wants_tls: bool) 
     Ok(Connection::new(wire, Peer { address, session_id: greeting.session_id, version: greeting.version, encrypted }))
 }
 
-async fn open(endpoint: &Endpoint, address: Option<SocketAddr>) -> Result<(Wire, Option<SocketAddr>), Failure> {
+async fn open(server: &Server, address: Option<SocketAddr>) -> Result<(Wire, Option<SocketAddr>), Failure> {
+    let endpoint = &server.endpoint;
     if endpoint.is_unix_socket() {
         let path = Path::new(&endpoint.host);
         let socket = UnixStream::connect(if path.is_dir() { path.join("mysqld.sock") } else { path.into() }).await;
         return Ok((Wire::new(Box::new(socket.map_err(unreachable)?)), None));
     }
-    let socket = net::connect(&endpoint.host, endpoint.port, address).await?;
-    let address = socket.peer_addr().ok();
-    Ok((Wire::new(Box::new(socket)), address))
+    let (socket, address) = net::connect(&server.access, &endpoint.host, endpoint.port, address).await?;
+    Ok((Wire::new(socket), address))
 }
 
 async fn read_greeting(wire: &mut Wire) -> Result<Greeting, Failure> {

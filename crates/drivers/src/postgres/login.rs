@@ -32,7 +32,8 @@ pub struct Transport {
 
 pub async fn log_in(server: &Server, database: &str, settings: &[(&str, &str)]) -> Result<Connection, Failure> {
     let mode = server.endpoint.ssl_mode;
-    let attempt = async |transport| start(server, transport, database, settings).await;
+    let secret = server.access.secret_for(&server.endpoint, &server.endpoint.host).await?;
+    let attempt = async |transport| start(server, transport, database, settings, secret.as_ref()).await;
     let (result, was_encrypted) = match open(server, None, mode >= SslMode::Prefer).await {
         Ok(transport) => {
             let encrypted = transport.key.encrypted;
@@ -57,17 +58,17 @@ pub async fn open(server: &Server, peer: Option<SocketAddr>, ask_for_tls: bool) 
         let socket = UnixStream::connect(format!("{}/.s.PGSQL.{}", endpoint.host, endpoint.port)).await;
         return Ok(plain(Box::new(socket.map_err(unreachable)?), CancelKey::default()));
     }
-    let mut socket = net::connect(&endpoint.host, endpoint.port, peer).await?;
-    let key = CancelKey { peer: socket.peer_addr().ok(), ..CancelKey::default() };
+    let (mut socket, peer) = net::connect(&server.access, &endpoint.host, endpoint.port, peer).await?;
+    let key = CancelKey { peer, ..CancelKey::default() };
     if !ask_for_tls {
-        return Ok(plain(Box::new(socket), key));
+        return Ok(plain(socket, key));
     }
     let mut request = BytesMut::new();
     frontend::ssl_request(&mut request);
     socket.write_all(&request).await.map_err(unreachable)?;
     match socket.read_u8().await.map_err(unreachable)? {
         b'S' => {}
-        b'N' if endpoint.ssl_mode < SslMode::Require => return Ok(plain(Box::new(socket), key)),
+        b'N' if endpoint.ssl_mode < SslMode::Require => return Ok(plain(socket, key)),
         b'N' => return Err(tls::not_offered()),
         b'E' => return Err(Failure::new(Cause::ServerFull, "the server could not start a process for the session")),
         _ => return Err(not_postgres()),
@@ -83,6 +84,7 @@ async fn start(
     Transport { mut wire, key, binding }: Transport,
     database: &str,
     settings: &[(&str, &str)],
+    secret: Option<&SecretString>,
 ) -> Result<Connection, Failure> {
     let user = server.endpoint.user.as_str();
     let parameters = [("user", user), ("database", database), ("client_encoding", "UTF8")];
@@ -92,8 +94,7 @@ async fn start(
         return Err(not_postgres());
     }
     let mut connection = Connection::new(wire, key);
-    let password =
-        || server.access.password.clone().map_or_else(|| passwords::usual_password(&server.endpoint, database), Ok);
+    let password = || secret.cloned().map_or_else(|| passwords::usual_password(&server.endpoint, database), Ok);
     loop {
         let sent = match next(&mut connection).await? {
             Message::ReadyForQuery(_) => return Ok(connection),

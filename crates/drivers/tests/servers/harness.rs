@@ -27,7 +27,7 @@ impl Agent {
         let Selector { address, password, .. } = Selector::parse(target, &Environment::default()).unwrap();
         let id = AgentId::new(&Uuid::new_v4().simple().to_string()[..16]);
         let password = password.or_else(|| std::env::var("SQLCMDPASSWORD").ok().map(Into::into));
-        let driver = driver_for(&address, Access { agent: id.clone(), password, job_database: None });
+        let driver = driver_for(&address, Access { password, ..Access::of(id.clone()) });
         Self { id, driver, engine: address.engine() }
     }
 

@@ -35,6 +35,7 @@ impl Program {
 
 impl Fleet {
     pub(crate) async fn prepare_output(&self, destination: &mut Destination) -> Result<(), Failure> {
+        destination.address = self.routed(&destination.address);
         let _turn = self.control(&destination.address).await;
         let mut output = self.driver(&destination.address)?.output(&destination.database).await?;
         let prepare = async {

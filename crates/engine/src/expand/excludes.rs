@@ -19,7 +19,7 @@ impl<'a> Excludes<'a> {
     pub fn apply(fleet: &Fleet, rules: &'a [Exclude], servers: &[PlannedServer], candidates: &'a [Candidate]) -> Self {
         let mut excludes = Self { excluded: HashMap::new(), idle: Vec::new() };
         for rule in rules {
-            let addresses = rule.server.as_ref().map(addresses);
+            let addresses = rule.server.as_ref().map(|server| addresses(fleet, server));
             let identities: Option<HashSet<String>> = addresses
                 .as_ref()
                 .map(|addresses| addresses.iter().map(|address| address.identity(fleet.machine())).collect());
@@ -52,7 +52,7 @@ impl<'a> Excludes<'a> {
     }
 }
 
-fn addresses(server: &Address) -> Vec<Address> {
-    let Address::Folder(pattern) = server else { return vec![server.clone()] };
+fn addresses(fleet: &Fleet, server: &Address) -> Vec<Address> {
+    let Address::Folder(pattern) = server else { return fleet.all_routes(server) };
     sqlite::folders(pattern).into_iter().map(|folder| canonical(folder.unwrap_or_else(|(path, _)| path))).collect()
 }

@@ -103,14 +103,13 @@ impl<'a> Resolver<'a> {
         self.registry.servers.get(&rule.server).ok_or_else(|| gone("server", &rule.server))
     }
 
-    fn login(&self, server: &Server, credential: Option<&String>) -> Result<Address, Failure> {
-        let credential = credential.or(self.selection.credential.as_ref()).map(String::as_str);
-        self.registry.login(server, credential).ok_or_else(|| gone("credential", credential.unwrap_or_default()))
+    fn login(&self, rule: &Rule, credential: Option<&String>) -> Result<Address, Failure> {
+        self.registry.login(&rule.server, credential.or(self.selection.credential.as_ref()).map(String::as_str))
     }
 
     fn refresh_login(&self, rule: &Rule) -> Result<Address, Failure> {
         let server = self.server(rule)?;
-        self.login(server, rule.refresh_credential.as_ref().or(server.refresh_credential.as_ref()))
+        self.login(rule, rule.refresh_credential.as_ref().or(server.refresh_credential.as_ref()))
     }
 
     async fn databases(&mut self, rule: &Rule) -> Result<Vec<Reached>, Failure> {
@@ -196,7 +195,7 @@ impl<'a> Resolver<'a> {
             return Ok(vec![Some(name.to_owned())]);
         }
         // The login that lists a server often can't enter its tenants.
-        let rows = self.fleet.ask(&self.login(server, None)?, database, SCHEMAS).await?.rows;
+        let rows = self.fleet.ask(&self.login(rule, None)?, database, SCHEMAS).await?.rows;
         Ok(rows.into_iter().flatten().filter(|name| name.as_ref().is_some_and(|name| pattern.matches(name))).collect())
     }
 }

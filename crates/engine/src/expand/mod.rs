@@ -10,7 +10,8 @@ mod twins;
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use sqlfleet_core::failure::{Cause, Failure};
+pub(crate) use sqlfleet_core::definitions::gone;
+use sqlfleet_core::failure::Cause;
 use sqlfleet_core::target::{Exclude, GroupPart, Place, Selector, Unlisted};
 use sqlfleet_store::{Planned, PlannedServer, Unresolved};
 
@@ -90,17 +91,13 @@ impl From<Plan> for Planned {
     }
 }
 
-/// An older version of a job, or a catalogue, can name what is not defined.
-pub(crate) fn gone(kind: &str, name: &str) -> Failure {
-    Failure::new(Cause::Refused, format!("there is no {kind} named {name}"))
-        .with_hint("define it in the fleet file, and apply that")
-}
-
 impl Fleet {
     /// Lists the servers side by side. A rule that can't be listed, or matches nothing, is in the plan as a failure.
     pub async fn expand(&self, selection: &Selection) -> Plan {
         let Selection { selectors, excludes, planned, .. } = selection;
-        let (mut found, mut plan) = (search::search(self, selectors).await, Plan::default());
+        let routed = |selector: &Selector| Selector { address: self.routed(&selector.address), ..selector.clone() };
+        let selectors = Vec::from_iter(selectors.iter().map(routed));
+        let (mut found, mut plan) = (search::search(self, &selectors).await, Plan::default());
         self.add_groups(selection, &mut found, &mut plan).await;
         let server = |place: &Place| PlannedServer {
             identity: place.address.identity(self.machine()),
@@ -149,9 +146,7 @@ impl Fleet {
         for (group, expansion) in selection.groups.iter().zip(futures_util::future::join_all(expansions).await) {
             let (credential, mut added) = (selection.credential.as_deref(), Vec::new());
             for part in expansion.parts {
-                let server = registry.servers.get(&part.server).ok_or_else(|| gone("server", &part.server));
-                let no_login = || gone("credential", credential.unwrap_or_default());
-                match server.and_then(|server| registry.login(server, credential).ok_or_else(no_login)) {
+                match registry.login(&part.server, credential) {
                     Ok(address) => {
                         found.add_part(self, group, address, &part);
                         added.push(part);

@@ -1,7 +1,9 @@
 //! This agent's way to the servers: its name there, its passwords, and a driver for each.
 
 mod control;
+mod identities;
 mod logins;
+mod routes;
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -12,7 +14,8 @@ use sqlfleet_core::AgentId;
 use sqlfleet_core::definitions::Registry;
 use sqlfleet_core::target::Address;
 use sqlfleet_drivers::sqlite::FileId;
-use sqlfleet_drivers::{Access, Driver, Lease};
+use sqlfleet_drivers::tunnel::Tunnel;
+use sqlfleet_drivers::{Access, Driver, Lease, ManagedIdentity};
 use sqlfleet_store::NewAgent;
 
 use crate::{JobDatabase, Keyring};
@@ -40,6 +43,10 @@ pub struct Fleet {
     keyring: Option<Arc<Keyring>>,
     saved: Mutex<Saved>,
     logins: Mutex<HashMap<Address, logins::Login>>,
+    /// By client id.
+    identities: Mutex<HashMap<String, Arc<ManagedIdentity>>>,
+    /// By private endpoint.
+    tunnels: Mutex<HashMap<String, Arc<Tunnel>>>,
     controls: Mutex<HashMap<String, Arc<control::Control>>>,
     last_holder: AtomicI64,
 }
@@ -61,13 +68,15 @@ impl Fleet {
     fn with_new_id(file: Option<FileId>, job_database: Vec<DatabaseId>, machine: String) -> Self {
         let agent = AgentId::new(&format!("{:016x}", uuid::Uuid::new_v4().as_u64_pair().1));
         Self {
-            access: Access { agent, password: None, job_database: file },
+            access: Access { job_database: file, ..Access::of(agent) },
             machine,
             job_database,
             lease: Lease::default(),
             keyring: None,
             saved: Mutex::default(),
             logins: Mutex::default(),
+            identities: Mutex::default(),
+            tunnels: Mutex::default(),
             controls: Mutex::default(),
             last_holder: AtomicI64::new(0),
         }
@@ -93,6 +102,7 @@ impl Fleet {
             shared.keep_warm = shared.keep_warm.max(own.keep_warm);
         }
         *locked(&self.saved) = Saved { registry: Arc::new(registry), limits };
+        self.update_tunnels();
     }
 
     pub fn registry(&self) -> Arc<Registry> {

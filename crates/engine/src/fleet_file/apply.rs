@@ -9,7 +9,7 @@ use sqlfleet_store::{Saved, StoreError};
 
 use super::problems::Problems;
 use super::read::{self, Draft};
-use super::{Document, FleetFile, Invalid, Kind, checks, export, secrets};
+use super::{Document, FleetFile, Invalid, Kind, checks, export, login_checks, secrets};
 use crate::{KeyError, Service};
 
 /// A try is lost only to another process's change.
@@ -99,6 +99,7 @@ fn checked_draft(file: &FleetFile, saved: &Saved, prune: bool) -> Result<Draft, 
     let problems = Problems::default();
     let draft = read::read(file, saved, prune, &problems);
     checks::check(&draft, &problems);
+    login_checks::check(&draft, &problems);
     let problems = [file.problems.clone(), problems.into_vec()].concat();
     if problems.is_empty() { Ok(draft) } else { Err(Invalid::new(&file.name, problems)) }
 }
@@ -109,6 +110,8 @@ fn differences(saved: &Saved, wanted: &Definitions, warnings: &mut Vec<String>) 
     all.extend(
         changes(&before.credentials, &after.credentials).map(|it| describe(Kind::Credential, &it, export::credential)),
     );
+    let endpoints = changes(&before.private_endpoints, &after.private_endpoints);
+    all.extend(endpoints.map(|it| describe(Kind::PrivateEndpoint, &it, export::private_endpoint)));
     all.extend(changes(&before.servers, &after.servers).map(|it| describe(Kind::Server, &it, export::server)));
     all.extend(
         changes(&before.target_groups, &after.target_groups).map(|it| describe(Kind::TargetGroup, &it, export::group)),

@@ -49,10 +49,14 @@ pub fn check(draft: &Draft, problems: &Problems) {
     }
 }
 
+pub fn report(draft: &Draft, problems: &Problems, place @ (kind, name, _): &Place, why: impl Display) {
+    let line = draft.lines.get(place).copied();
+    problems.add(line, format_args!("{}{kind} {name}: {why}", if line.is_some() { "" } else { "the saved " }));
+}
+
 impl<'a> Checker<'a> {
-    fn report(&self, place @ (kind, name, _): &Place, why: impl Display) {
-        let line = self.draft.lines.get(place).copied();
-        self.problems.add(line, format_args!("{}{kind} {name}: {why}", if line.is_some() { "" } else { "the saved " }));
+    fn report(&self, place: &Place, why: impl Display) {
+        report(self.draft, self.problems, place, why);
     }
 
     fn server(&self, name: &str, server: &Server) {
@@ -134,7 +138,11 @@ impl<'a> Checker<'a> {
 }
 
 fn lacks_login(server: &Server) -> bool {
-    server.credential.is_none() && matches!(&server.address, Address::Network(endpoint) if endpoint.user.is_empty())
+    let Address::Network(endpoint) = &server.address else { return false };
+    // Azure SQL takes the user from the token of an agent's default identity.
+    server.credential.is_none()
+        && endpoint.user.is_empty()
+        && !(endpoint.engine == Engine::Mssql && endpoint.is_in_azure())
 }
 
 fn check_name(server: &Server, database: &str) -> Result<(), String> {

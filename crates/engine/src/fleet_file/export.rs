@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use sqlfleet_core::definitions::{
-    Credential, Databases, Definitions, Job, JobOutput, JobStep, Member, Password, Pool, Server, StoredScript,
-    TargetGroup,
+    Credential, Databases, Definitions, Job, JobOutput, JobStep, Member, Password, Pool, PrivateEndpoint, Server,
+    StoredScript, TargetGroup,
 };
 use sqlfleet_core::retry::RetryPolicy;
 use sqlfleet_core::schedule::{Missed, Rhythm, Schedule, Zone};
@@ -15,19 +15,43 @@ use super::Document;
 pub fn definitions(Definitions { registry, jobs }: &Definitions) -> Document {
     Document::map([
         ("credentials", named(&registry.credentials, credential)),
+        ("private_endpoints", named(&registry.private_endpoints, private_endpoint)),
         ("servers", named(&registry.servers, server)),
         ("target_groups", named(&registry.target_groups, group)),
         ("jobs", named(jobs, job)),
     ])
 }
 
-pub fn credential(Credential { username, password }: &Credential) -> Document {
-    let password = password.as_ref().map(|password| match password {
+pub fn credential(credential: &Credential) -> Document {
+    let Credential { username, password, managed_identity, client_certificate, servers } = credential;
+    Document::map([
+        ("username", unless(username.as_str(), "").and_then(text)),
+        ("password", password.as_ref().map(secret)),
+        ("managed_identity", managed_identity.map(|id| Document::map([("client_id", text(id))]))),
+        ("sslcert", client_certificate.as_ref().and_then(|client| text(&client.certificate))),
+        ("sslkey", client_certificate.as_ref().and_then(|client| text(&client.key))),
+        ("servers", servers.as_ref().map(|names| Document::List(names.iter().filter_map(text).collect()))),
+    ])
+}
+
+/// An approval is no part of a file.
+pub fn private_endpoint(
+    PrivateEndpoint { host, port, username, private_key, host_key: _ }: &PrivateEndpoint,
+) -> Document {
+    Document::map([
+        ("host", text(host)),
+        ("port", unless(*port, PrivateEndpoint::DEFAULT_PORT).map(Document::of)),
+        ("username", text(username)),
+        ("private_key", Some(secret(private_key))),
+    ])
+}
+
+fn secret(secret: &Password) -> Document {
+    Document::map([match secret {
         Password::Env(name) => ("env", text(name)),
         Password::File(path) => ("file", text(path)),
         Password::Sealed(_) => ("stored", Some(Document::of(true))),
-    });
-    Document::map([("username", text(username)), ("password", password.map(|source| Document::map([source])))])
+    }])
 }
 
 pub fn server(server: &Server) -> Document {
@@ -38,6 +62,7 @@ pub fn server(server: &Server) -> Document {
     };
     Document::map([
         ("url", text(address.server_url())),
+        ("private_endpoint", address.private_endpoint().and_then(text)),
         ("credential", credential.as_ref().and_then(text)),
         ("refresh_credential", refresh_credential.as_ref().and_then(text)),
         ("max_connections", max_connections.map(Document::of)),

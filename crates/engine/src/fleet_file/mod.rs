@@ -15,6 +15,7 @@ mod checks;
 mod document;
 mod export;
 mod field;
+mod login_checks;
 mod problems;
 mod read;
 mod secrets;
@@ -35,6 +36,8 @@ const MOST_BYTES: usize = 64 << 20;
 #[strum(serialize_all = "lowercase")]
 pub enum Kind {
     Credential,
+    #[strum(to_string = "private endpoint")]
+    PrivateEndpoint,
     Server,
     #[strum(to_string = "target group")]
     TargetGroup,

@@ -1,7 +1,7 @@
 //! Encrypts the passwords that a file gives.
 
 use secrecy::ExposeSecret;
-use sqlfleet_core::definitions::{Definitions, Password, StoredScript};
+use sqlfleet_core::definitions::{Definitions, Password, Registry, StoredScript};
 
 use super::read::{Draft, Place};
 use super::{ApplyError, Kind};
@@ -37,8 +37,8 @@ pub fn seal(draft: &mut Draft, saved: &Definitions, keyring: &Keyring) -> Result
 
 /// The saved secret that the one at `place` would replace. Steps are matched by name, as they may have moved.
 fn stored_for<'a>(saved: &'a Definitions, draft: &Definitions, (kind, name, position): &Place) -> Option<&'a String> {
-    if *kind == Kind::Credential {
-        return sealed_password(&saved.registry.credentials.get(name)?.password);
+    if *kind != Kind::Job {
+        return stored_in(&saved.registry, *kind, name);
     }
     let step_name = &draft.jobs.get(name)?.steps.get(*position)?.0.name;
     saved.jobs.get(name)?.steps.iter().find(|(step, _)| step.name == *step_name)?.1.sealed.as_ref()
@@ -48,20 +48,29 @@ fn put(definitions: &mut Definitions, (kind, name, position): &Place, sealed: St
     const READ: &str = "a file without errors has all its definitions in the draft";
     if *kind == Kind::Credential {
         definitions.registry.credentials.get_mut(name).expect(READ).password = Some(Password::Sealed(sealed));
+    } else if *kind == Kind::PrivateEndpoint {
+        definitions.registry.private_endpoints.get_mut(name).expect(READ).private_key = Password::Sealed(sealed);
     } else {
         definitions.jobs.get_mut(name).expect(READ).steps[*position].1.sealed = Some(sealed);
     }
 }
 
 fn all_sealed(definitions: &Definitions) -> impl Iterator<Item = (Kind, &String, &String)> {
-    let credentials = definitions.registry.credentials.iter();
-    let passwords = credentials.filter_map(|(name, it)| Some((Kind::Credential, name, sealed_password(&it.password)?)));
+    let registry = &definitions.registry;
+    let credentials = registry.credentials.keys().map(|name| (Kind::Credential, name));
+    let owners = credentials.chain(registry.private_endpoints.keys().map(|name| (Kind::PrivateEndpoint, name)));
+    let passwords = owners.filter_map(|(kind, name)| Some((kind, name, stored_in(registry, kind, name)?)));
     let scripts = definitions.jobs.iter().flat_map(|(name, job)| {
         job.steps.iter().filter_map(move |(_, StoredScript { sealed, .. })| Some((Kind::Job, name, sealed.as_ref()?)))
     });
     passwords.chain(scripts)
 }
 
-fn sealed_password(password: &Option<Password>) -> Option<&String> {
-    if let Some(Password::Sealed(sealed)) = password { Some(sealed) } else { None }
+/// The encrypted password of a credential, or key of a private endpoint.
+pub fn stored_in<'a>(registry: &'a Registry, kind: Kind, name: &str) -> Option<&'a String> {
+    let secret = match kind {
+        Kind::PrivateEndpoint => &registry.private_endpoints.get(name)?.private_key,
+        _ => registry.credentials.get(name)?.password.as_ref()?,
+    };
+    if let Password::Sealed(sealed) = secret { Some(sealed) } else { None }
 }

@@ -96,10 +96,7 @@ fn request(service: &Service, key: StepKey) -> Result<Request, StoreError> {
 }
 
 fn destination(registry: &Registry, output: &JobOutput) -> Result<Destination, Failure> {
-    let server = registry.servers.get(&output.server).ok_or_else(|| gone("server", &output.server))?;
-    let credential = output.credential.as_deref();
-    let address =
-        registry.login(server, credential).ok_or_else(|| gone("credential", credential.unwrap_or_default()))?;
+    let address = registry.login(&output.server, output.credential.as_deref())?;
     Ok(Destination { address, database: output.database.clone(), table: output.table.clone(), exists: false })
 }
 

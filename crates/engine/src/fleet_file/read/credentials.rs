@@ -1,49 +1,47 @@
 //! The `credentials` section.
 
-use sqlfleet_core::definitions::{Credential, Password};
+use sqlfleet_core::definitions::Credential;
+use sqlfleet_core::target::ClientCertificate;
+use uuid::Uuid;
 
 use super::Reader;
 use crate::fleet_file::Kind;
-use crate::fleet_file::field::Field;
+use crate::fleet_file::field::{Field, Fields};
 
-const KEYS: &[&str] = &["username", "password"];
-const PASSWORD_KEYS: &[&str] = &["env", "file", "stored"];
+const KEYS: &[&str] = &["username", "password", "managed_identity", "sslcert", "sslkey", "servers"];
 
 impl Reader<'_> {
     pub(super) fn credential(&mut self, name: &str, field: Field<'_>) -> Option<Credential> {
         let fields = field.secret().fields(KEYS)?;
-        let password = fields.get("password").and_then(|password| self.password(name, password));
-        Some(Credential { username: fields.require("username")?.text()?.to_owned(), password })
+        self.draft.lines.insert((Kind::Credential, name.to_owned(), 0), field.line);
+        fields.at_most_one_of(&["password", "managed_identity"]);
+        let password = fields.get("password").and_then(|password| self.secret(Kind::Credential, name, password));
+        let managed_identity = fields.get("managed_identity").map(client_id);
+        let client_certificate = self.client_certificate(&fields);
+        // Servers come later in the file, so `login_checks` sees that they exist.
+        let names = |list: Field<'_>| list.one_or_more().into_iter().filter_map(Field::text).map(Into::into).collect();
+        let servers = fields.get("servers").map(names);
+        let username = match fields.get("username") {
+            None if managed_identity.is_some() => String::new(),
+            _ => fields.require("username")?.text()?.to_owned(),
+        };
+        Some(Credential {
+            username,
+            password,
+            managed_identity: managed_identity.flatten(),
+            client_certificate,
+            servers,
+        })
     }
 
-    fn password(&mut self, credential: &str, field: Field<'_>) -> Option<Password> {
-        if !field.is_mapping() {
-            let text = field.any_text()?;
-            if text.starts_with("${") && text.ends_with('}') {
-                let mend = "a variable is written { env: NAME }";
-                self.draft.warnings.push(format!("the password of {credential} is taken letter for letter; {mend}"));
-            }
-            self.draft.secrets.insert((Kind::Credential, credential.to_owned(), 0), text.into());
-            return Some(Password::Sealed(String::new()));
-        }
-        let source = field.fields(PASSWORD_KEYS)?.one_of(PASSWORD_KEYS)?;
-        match source.key {
-            "env" => match source.text()? {
-                name if name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') => Some(Password::Env(name.into())),
-                _ => source.refuse("give the variable's name alone, in letters, digits and underscores"),
-            },
-            "file" => Some(Password::File(self.folder.join(source.text()?).display().to_string())),
-            _ => self.stored_password(credential, source),
-        }
+    fn client_certificate(&self, fields: &Fields<'_>) -> Option<ClientCertificate> {
+        fields.get("sslcert").or(fields.get("sslkey"))?;
+        let [certificate, key] = ["sslcert", "sslkey"].map(|key| self.path(fields.require(key)?));
+        Some(ClientCertificate { certificate: certificate?, key: key? })
     }
+}
 
-    fn stored_password(&self, credential: &str, stored: Field<'_>) -> Option<Password> {
-        let saved =
-            self.saved.definitions.registry.credentials.get(credential).and_then(|saved| saved.password.clone());
-        match (stored.flag()?, saved) {
-            (true, Some(sealed @ Password::Sealed(_))) => Some(sealed),
-            (true, _) => stored.refuse(format_args!("this job database stores no password for {credential}; give one")),
-            (false, _) => stored.refuse("it can only be true; leave `password` out to have none"),
-        }
-    }
+fn client_id(identity: Field<'_>) -> Option<Uuid> {
+    let id = identity.fields(&["client_id"])?.require("client_id")?;
+    id.text()?.parse().ok().or_else(|| id.refuse("give the identity's client id, which is a UUID"))
 }

@@ -5,7 +5,9 @@
 mod credentials;
 mod jobs;
 mod names;
+mod private_endpoints;
 mod schedule;
+mod secret;
 mod servers;
 mod target_groups;
 
@@ -22,7 +24,7 @@ use super::problems::Problems;
 use super::{FleetFile, Kind};
 use names::Names;
 
-const KEYS: &[&str] = &["$schema", "credentials", "servers", "target_groups", "jobs"];
+const KEYS: &[&str] = &["$schema", "credentials", "private_endpoints", "servers", "target_groups", "jobs"];
 
 /// A credential, a server, a group's member (includes first) or a job's step, by name and position.
 pub type Place = (Kind, String, usize);
@@ -58,6 +60,9 @@ pub fn read(file: &FleetFile, saved: &Saved, prune: bool, problems: &Problems) -
     let Definitions { registry, jobs } = &saved.definitions;
     reader.draft.definitions.registry.credentials =
         reader.section(root.get("credentials"), Kind::Credential, &registry.credentials, Reader::credential);
+    let (endpoints, saved_endpoints) = (root.get("private_endpoints"), &registry.private_endpoints);
+    reader.draft.definitions.registry.private_endpoints =
+        reader.section(endpoints, Kind::PrivateEndpoint, saved_endpoints, Reader::private_endpoint);
     reader.draft.definitions.registry.servers =
         reader.section(root.get("servers"), Kind::Server, &registry.servers, Reader::server);
     reader.draft.definitions.registry.target_groups =

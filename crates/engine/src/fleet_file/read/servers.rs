@@ -9,7 +9,8 @@ use super::{Reader, database_name, name_or_pattern, without_password};
 use crate::fleet_file::Kind;
 use crate::fleet_file::field::Field;
 
-const KEYS: &[&str] = &["url", "credential", "refresh_credential", "max_connections", "keep_warm", "pools"];
+const KEYS: &[&str] =
+    &["url", "private_endpoint", "credential", "refresh_credential", "max_connections", "keep_warm", "pools"];
 const POOL_KEYS: &[&str] = &["databases", "database", "query"];
 const MOST_CONNECTIONS: u32 = 10_000;
 
@@ -18,6 +19,7 @@ impl Reader<'_> {
         let fields = field.fields(KEYS)?;
         self.draft.lines.insert((Kind::Server, name.to_owned(), 0), field.line);
         let address = fields.require("url").and_then(|url| self.address(name, url));
+        let address = self.behind(address, fields.get("private_endpoint"));
         let credential = self.credential_in(&fields, "credential");
         let refresh_credential = self.credential_in(&fields, "refresh_credential");
         let max_connections = fields.get("max_connections").and_then(|most| most.number(1..=MOST_CONNECTIONS));
