@@ -11,6 +11,7 @@ use sqlfleet_engine::output::Format;
 
 use crate::agent_cli::AgentArgs;
 use crate::fleet_cli::{ApplyArgs, JobCommand};
+use crate::history_cli::{PurgeArgs, RetentionArgs};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -85,6 +86,16 @@ pub enum Command {
     /// Look at, cancel and retry executions
     #[command(subcommand)]
     Execution(ExecutionCommand),
+    /// Copy the job database to a new file, while agents run
+    Backup { file: PathBuf },
+    /// Fill a new or empty job database from a backup, and leave its schedules paused
+    Restore {
+        file: PathBuf,
+        /// For a move: the agents were stopped before the backup, and nothing has run since. Missed runs are then made
+        /// up, and retries trust the history
+        #[arg(long)]
+        nothing_ran_since: bool,
+    },
     /// Work with capacities, the budgets that throttle jobs
     #[command(subcommand)]
     Capacity(crate::capacity_cli::CapacityCommand),
@@ -189,6 +200,10 @@ pub enum ExecutionCommand {
     Cancel(Reference),
     /// Run the targets that did not succeed again
     Retry(RetryArgs),
+    /// Remove ended executions from history
+    Purge(PurgeArgs),
+    /// Show or set for how long history is kept
+    Retention(RetentionArgs),
 }
 
 #[derive(Args)]

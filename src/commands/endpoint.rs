@@ -56,7 +56,8 @@ fn ask(context: &Context, service: &Service, name: &str) -> Result<String, Error
         "The bastion of {name} shows this {algorithm} host key:\n  {fingerprint}\n\
          Compare it with what `ssh-keygen -l` prints there. Approve it?"
     );
-    if prompt::agrees(&question)? { Ok(fingerprint) } else { Err(anyhow!("not confirmed, so nothing changed").into()) }
+    prompt::confirm(&question, "nothing changed")?;
+    Ok(fingerprint)
 }
 
 /// A bastion that can't be reached is not the input's fault.

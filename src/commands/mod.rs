@@ -1,10 +1,12 @@
 mod agent;
 mod apply;
+mod backup;
 mod demo;
 mod doctor;
 mod endpoint;
 mod execution;
 mod job;
+mod purge;
 mod retry;
 mod run;
 mod show;
@@ -19,6 +21,9 @@ use crate::exit::Outcome;
 
 pub fn run(Cli { command, global }: Cli) -> Outcome {
     let context = Context::new(global)?;
+    if !matches!(&command, Command::Agent(args) if args.command.is_none()) {
+        crate::notices::show();
+    }
     let outcome = match command {
         Command::Demo { folder } => demo::demo(&context, &folder),
         Command::Query(args) => run::query(&context, &args),
@@ -26,6 +31,8 @@ pub fn run(Cli { command, global }: Cli) -> Outcome {
         Command::Targets(args) => targets::targets(&context, &args),
         Command::Doctor { targets } => doctor::doctor(&context, &targets),
         Command::Apply(args) => apply::apply(&context, &args),
+        Command::Backup { file } => backup::backup(&context, &file),
+        Command::Restore { file, nothing_ran_since } => backup::restore(&context, &file, nothing_ran_since),
         Command::Export => apply::export(&context),
         Command::Schema => apply::schema(),
         Command::Endpoint(command) => endpoint::run(&context, command),
@@ -36,6 +43,8 @@ pub fn run(Cli { command, global }: Cli) -> Outcome {
         Command::Execution(ExecutionCommand::Show { execution, failed }) => show::show(&context, &execution.id, failed),
         Command::Execution(ExecutionCommand::Cancel(execution)) => execution::cancel(&context, &execution.id),
         Command::Execution(ExecutionCommand::Retry(args)) => retry::retry(&context, &args),
+        Command::Execution(ExecutionCommand::Purge(args)) => purge::purge(&context, &args),
+        Command::Execution(ExecutionCommand::Retention(args)) => purge::retention(&context, args.retention),
     };
     // A call to a job database that has stopped answering must not keep the process alive.
     context.runtime.shutdown_background();

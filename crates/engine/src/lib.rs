@@ -3,6 +3,7 @@
 //! [`Service`] is what every interface calls.
 
 mod attempt;
+pub mod backup;
 mod collect;
 mod dispatch;
 pub mod doctor;
@@ -15,6 +16,7 @@ mod merge;
 pub mod output;
 pub mod private_endpoints;
 mod program;
+mod pruner;
 mod resident;
 mod retry;
 mod run;
@@ -37,6 +39,7 @@ pub use retry::{RetryError, RetryScope};
 pub use run::{Counts, Run};
 pub use service::Service;
 pub use signals::Shutdown;
+pub use sqlfleet_store::{Before, NOTICES, Retention};
 pub use sqlfleet_store::{Execution, Filter, Resident, StepExecution, StoreError, Tally, TargetExecution};
 pub use summary::Summary;
 pub use tokio_util::sync::CancellationToken;

@@ -2,6 +2,7 @@
 //!
 //! A server that is missing fails the test. Nothing here skips.
 
+mod identity_endpoint;
 mod mariadb;
 mod mssql;
 mod mssql_mock;
@@ -12,12 +13,14 @@ mod postgres;
 mod process;
 mod proxy;
 mod sqlite;
+mod sshd;
 
 use std::time::{Duration, Instant};
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 pub use crate::postgres::Postgres;
+pub use identity_endpoint::{IdentityEndpoint, TokenAnswer};
 pub use mariadb::Mariadb;
 pub use mssql::SqlServer;
 pub use mssql_mock::MssqlMock;
@@ -27,6 +30,7 @@ pub use pgbouncer::PgBouncer;
 pub use process::{free_port, output_of};
 pub use proxy::Proxy;
 pub use sqlite::Sqlite;
+pub use sshd::Sshd;
 
 /// Every character that a URL, a shell or SQL could trip on.
 pub const PASSWORD: &str = "a@b:c/d?e#f%g;h'i j";

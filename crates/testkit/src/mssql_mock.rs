@@ -2,10 +2,13 @@
 
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::Arc;
 
+use mssql_mock_tds::server::ConnectionStore;
 use mssql_mock_tds::{ColumnDefinition, ColumnValue, MockTdsServer, QueryResponse, Row, SqlDataType};
 use native_tls::Identity;
 use tempfile::TempDir;
+use tokio::sync::Mutex;
 
 use crate::mssql::RUNTIME;
 use crate::output_of;
@@ -19,6 +22,7 @@ const INSPECTION: &str = "select cast(db_name() as nvarchar(128)), cast(database
 pub struct MssqlMock {
     pub port: u16,
     folder: TempDir,
+    connections: Arc<Mutex<ConnectionStore>>,
 }
 
 impl MssqlMock {
@@ -43,6 +47,11 @@ impl MssqlMock {
         self.folder.path().join("certificate")
     }
 
+    /// The Entra ID tokens that it has read from logins.
+    pub fn tokens(&self) -> Vec<String> {
+        self.connections.blocking_lock().all().values().filter_map(|it| it.received_token_as_string()).collect()
+    }
+
     fn start(listen: impl AsyncFnOnce(Identity) -> std::io::Result<MockTdsServer>) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let server = RUNTIME.block_on(listen(new_identity(&folder))).unwrap();
@@ -51,9 +60,9 @@ impl MssqlMock {
             ["app", "READ_WRITE", "mock", "2027-01-01"].map(|text| ColumnValue::NVarChar(text.to_owned())).to_vec(),
         );
         server.query_registry().blocking_lock().register(INSPECTION, QueryResponse::new(columns, vec![row]));
-        let port = server.local_addr().port();
+        let (port, connections) = (server.local_addr().port(), server.connection_store());
         RUNTIME.spawn(server.run());
-        Self { port, folder }
+        Self { port, folder, connections }
     }
 }
 

@@ -15,6 +15,7 @@ pub struct Proxy {
 struct State {
     cut_after: Mutex<Option<Vec<u8>>>,
     refusing: AtomicBool,
+    silences: AtomicUsize,
     accepted: AtomicUsize,
     open: AtomicUsize,
     most_open: AtomicUsize,
@@ -44,6 +45,11 @@ impl Proxy {
         *self.state.cut_after.lock().unwrap() = Some(bytes.to_vec());
     }
 
+    /// The connections that are open now lose every byte from now on, and neither side is told.
+    pub fn silence_open_connections(&self) {
+        self.state.silences.fetch_add(1, SeqCst);
+    }
+
     pub fn refuse_new_connections(&self, refusing: bool) {
         self.state.refusing.store(refusing, SeqCst);
     }
@@ -65,18 +71,22 @@ impl Proxy {
 fn relay(mut client: &TcpStream, mut server: &TcpStream, state: &State) {
     state.most_open.fetch_max(state.open.fetch_add(1, SeqCst) + 1, SeqCst);
     [client, server].iter().for_each(|socket| socket.set_nodelay(true).unwrap());
+    let silences = state.silences.load(SeqCst);
+    let is_silent = move || state.silences.load(SeqCst) != silences;
     thread::scope(|scope| {
         scope.spawn(move || {
             let mut buffer = [0; 16 << 10];
             while let Ok(length @ 1..) = server.read(&mut buffer) {
-                let _ = client.write_all(&buffer[..length]);
+                if !is_silent() {
+                    let _ = client.write_all(&buffer[..length]);
+                }
             }
             state.open.fetch_sub(1, SeqCst);
             let _ = client.shutdown(Shutdown::Both);
         });
         let mut buffer = [0; 16 << 10];
         while let Ok(length @ 1..) = client.read(&mut buffer) {
-            let sent = &buffer[..length];
+            let sent = &buffer[..if is_silent() { 0 } else { length }];
             let cut = state
                 .cut_after
                 .lock()

@@ -90,7 +90,7 @@ async fn start(
     let parameters = [("user", user), ("database", database), ("client_encoding", "UTF8")];
     frontend::startup_message(parameters.into_iter().chain(settings.iter().copied()), &mut wire.outbox)
         .map_err(unreachable)?;
-    if !matches!(wire.peek().await.map_err(unreachable)?, b'R' | b'E') {
+    if !matches!(wire.peek().await.map_err(no_answer)?, b'R' | b'E') {
         return Err(not_postgres());
     }
     let mut connection = Connection::new(wire, key);
@@ -148,6 +148,15 @@ async fn next(connection: &mut Connection) -> Result<Message, Failure> {
         }
         message => connection.observe(&message).map(|()| message).map_err(unreachable),
     }
+}
+
+/// TLS 1.3 refuses a client's certificate only after the handshake.
+fn no_answer(error: io::Error) -> Failure {
+    if !error.to_string().contains(" alert ") {
+        return unreachable(error);
+    }
+    Failure::new(Cause::Tls, format!("the server refused the connection: {error}"))
+        .with_hint("check that sslcert has not expired, and that the server's ssl_ca_file holds its authority")
 }
 
 fn refused(error: io::Error) -> Failure {
