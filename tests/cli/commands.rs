@@ -71,7 +71,7 @@ fn a_tenants_data_cannot_command_the_terminal() {
 }
 
 /// Types each answer once its question is on the screen. Returns all that was shown, and the exit code.
-pub pub fn at_a_terminal(user: &User, args: &str, dialogue: &[(&str, &str)]) -> (String, i32) {
+pub fn at_a_terminal(user: &User, args: &str, dialogue: &[(&str, &str)]) -> (String, i32) {
     let mut script = user.command("script");
     script.env("TERM", "xterm").args(["-qec", &format!("stty cols 120 rows 40; exec {BINARY} {args}"), "/dev/null"]);
     let mut terminal = script.stdin(Stdio::piped()).spawn().unwrap();

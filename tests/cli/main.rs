@@ -13,6 +13,6 @@ mod mssql;
 mod mysql;
 mod pairs;
 mod postgres;
-mod recovery;
 mod reach;
+mod recovery;
 mod sqlite;

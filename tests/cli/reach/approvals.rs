@@ -83,7 +83,8 @@ fn a_revocation_ends_a_resident_agents_warm_sessions() {
 fn a_key_given_as_a_value_is_stored_encrypted() {
     let (user, sshd, tenants) = (User::new(), Sshd::start(), Tenants::new(Postgres::shared(), 1));
     sshd.replace_client_key("rsa");
-    let (mut fleet, key) = (fleet_behind(&sshd, &tenants, json!({})), std::fs::read_to_string(sshd.client_key()).unwrap());
+    let (mut fleet, key) =
+        (fleet_behind(&sshd, &tenants, json!({})), std::fs::read_to_string(sshd.client_key()).unwrap());
     let piece = key.lines().nth(12).unwrap();
     for (wrong, why) in [(json!(key[..900]), "no Ed25519"), (json!({"file": key}), "path of a file")] {
         fleet["private_endpoints"]["gate"]["private_key"] = wrong;

@@ -53,8 +53,11 @@ fn microsofts_mock_reads_the_token_of_a_sql_server_login() {
     let (user, node) = (user_of(&endpoint), MssqlMock::plain());
     let (tls, strict, gateway) = (MssqlMock::with_tls(), MssqlMock::with_tds_8(), MssqlMock::redirecting_to(node.port));
     let verified = |mock: &MssqlMock| format!("sslrootcert={}", mock.certificate().display());
-    let ways =
-        [(&tls, &tls, verified(&tls)), (&strict, &strict, verified(&strict) + "&encrypt=strict"), (&gateway, &node, String::new())];
+    let ways = [
+        (&tls, &tls, verified(&tls)),
+        (&strict, &strict, verified(&strict) + "&encrypt=strict"),
+        (&gateway, &node, String::new()),
+    ];
     for (first, last, parameters) in ways {
         let url = format!("mssql://localhost:{}?{parameters}", first.port);
         user.apply(&one_database(url, json!({"managed_identity": {"client_id": CLIENT_ID}})));
@@ -67,7 +70,8 @@ fn microsofts_mock_reads_the_token_of_a_sql_server_login() {
 
 #[test]
 fn one_token_serves_listing_targets_and_the_output_and_is_never_shown() {
-    let (server, endpoint) = (Postgres::with_tls(), IdentityEndpoint::start(|_| TokenAnswer::Token("eyJ-secret".into(), HOUR)));
+    let (server, endpoint) =
+        (Postgres::with_tls(), IdentityEndpoint::start(|_| TokenAnswer::Token("eyJ-secret".into(), HOUR)));
     server.sql("postgres", "create role agent superuser login password 'eyJ-secret'");
     admit(&server, "hostssl all agent 127.0.0.1/32 password");
     let (user, tenants) = (user_of(&endpoint), Tenants::new(&server, 4));
@@ -90,7 +94,10 @@ fn a_token_is_refreshed_before_it_expires_and_outlasts_a_failed_refresh() {
     });
     let (user, tenants) = (user_of(&endpoint), Tenants::new(Postgres::shared(), 5));
     user.apply(&fleet_of(&tenants, json!({})));
-    assert_eq!(user.run(&["query", "tenants", "-c", "select 1", "--retries", "0", "--format", "csv"]).ok().values().len(), 5);
+    assert_eq!(
+        user.run(&["query", "tenants", "-c", "select 1", "--retries", "0", "--format", "csv"]).ok().values().len(),
+        5
+    );
     assert_eq!(endpoint.requests().len(), 3);
 }
 
@@ -124,7 +131,8 @@ fn no_token_is_fetched_for_a_server_whose_name_is_not_verified() {
 fn the_default_identity_goes_only_to_saved_servers_on_hosts_that_may_have_it() {
     let endpoint = IdentityEndpoint::start(|_| TokenAnswer::Token(PASSWORD.into(), HOUR));
     let (mut user, tenants) = (user_of(&endpoint), Tenants::new(Postgres::shared(), 1));
-    let (mut fleet, url) = (tenants.fleet(json!({})), format!("postgres://fleet@127.0.0.1:{}", Postgres::shared().port));
+    let (mut fleet, url) =
+        (tenants.fleet(json!({})), format!("postgres://fleet@127.0.0.1:{}", Postgres::shared().port));
     fleet["servers"]["main"] = json!({"url": url});
     user.apply(&fleet);
     user.environment.push(("SQLFLEET_MANAGED_IDENTITY", CLIENT_ID.to_owned()));
@@ -145,7 +153,11 @@ fn ask_like_azure_mysql(mut socket: TcpStream) -> Vec<u8> {
         socket.read_exact(&mut answer).map(|()| answer).unwrap()
     };
     let capabilities = b"\x00\x82\x2d\x02\x00\x28\x00\x15";
-    exchange(0, &[&b"\x0a8.0.0\0\x01\0\0\0eight ch\0"[..], capabilities, &[0; 10], b"twelve chars\0mysql_native_password\0"].concat());
+    exchange(
+        0,
+        &[&b"\x0a8.0.0\0\x01\0\0\0eight ch\0"[..], capabilities, &[0; 10], b"twelve chars\0mysql_native_password\0"]
+            .concat(),
+    );
     exchange(2, b"\xfemysql_clear_password\0")
 }
 

@@ -1,9 +1,7 @@
 //! Traffic through a real `sshd`, to host names that only it can resolve.
 
 use serde_json::{Value, json};
-use sqlfleet_testkit::{
-    Heard, Mariadb, MssqlPeer, PASSWORD, Postgres, Proxy, Reply, Server, Sshd, wait_until,
-};
+use sqlfleet_testkit::{Heard, Mariadb, MssqlPeer, PASSWORD, Postgres, Proxy, Reply, Server, Sshd, wait_until};
 
 use super::{approve, behind, endpoint, fleet_behind};
 use crate::agents::job;

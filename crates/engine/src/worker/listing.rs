@@ -11,7 +11,7 @@ use sqlfleet_core::target::{Selector, Unlisted};
 use sqlfleet_store::{Filter, Listing, SavedStep, StepKey, StoreError, Unresolved};
 
 use super::loading;
-use crate::expand::{Selection, gone};
+use crate::expand::Selection;
 use crate::{Plan, Service};
 
 /// What to list, and how.
