@@ -2,6 +2,7 @@
 
 mod agent_cli;
 mod arguments;
+mod backend;
 mod capacity_cli;
 mod chart;
 mod cli;
@@ -10,7 +11,6 @@ mod context;
 mod endpoint_cli;
 mod exit;
 mod fleet_cli;
-mod health;
 mod history_cli;
 mod listing;
 mod notices;
@@ -19,6 +19,7 @@ mod progress;
 mod prompt;
 mod report;
 mod script_file;
+mod token_cli;
 mod whole_file;
 
 use std::process::ExitCode;

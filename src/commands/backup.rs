@@ -11,7 +11,7 @@ use crate::report::{count, say, short_id, some_of};
 use crate::whole_file::{Existing, WholeFile};
 
 pub fn backup(context: &Context, path: &Path) -> Outcome {
-    let job_database = &context.job_database;
+    let job_database = context.own_job_database()?;
     let BackedUp { time, rows, left_out } =
         write(context, path).with_context(|| format!("{job_database} was not backed up to {}", path.display()))?;
     say(format_args!("Backed up {job_database} as of {time:.0} to {} ({}).", path.display(), count(rows, "row")));
@@ -32,7 +32,7 @@ fn write(context: &Context, path: &Path) -> Result<BackedUp> {
 }
 
 pub fn restore(context: &Context, path: &Path, nothing_ran_since: bool) -> Outcome {
-    let job_database = &context.job_database;
+    let job_database = context.own_job_database()?;
     let since = if nothing_ran_since { Since::NothingRan } else { Since::MayHaveRun };
     let Restored { backup_time, rows, ended, skipped_jobs } = job_database
         .restore(context.lease, path, since)
@@ -56,6 +56,7 @@ pub fn restore(context: &Context, path: &Path, nothing_ran_since: bool) -> Outco
     if let Err(error) = context.service().and_then(|service| Ok(service.check_key()?)) {
         say(format_args!("warning: {error:#}"));
     }
+    say("The API's tokens are as they were then, so revoke again any that you have revoked since.");
     say(
         "Schedules are paused. Stop every agent of the old job database, apply your fleet file if it has changed since \
          the backup, and then run `sqlfleet agent resume`.",

@@ -2,8 +2,8 @@
 
 use anyhow::anyhow;
 use sqlfleet_core::value::Value;
-use sqlfleet_engine::Service;
-use sqlfleet_engine::private_endpoints::{EndpointError, EndpointStatus, HostKey};
+use sqlfleet_engine::operations::{ApproveEndpoint, ListEndpoints, ListHostKeys, RevokeEndpoint};
+use sqlfleet_engine::private_endpoints::{EndpointStatus, HostKey};
 
 use crate::context::Context;
 use crate::endpoint_cli::EndpointCommand;
@@ -13,16 +13,17 @@ use crate::prompt;
 use crate::report::say;
 
 pub fn run(context: &Context, command: EndpointCommand) -> Outcome {
-    let service = context.service()?;
+    let backend = context.backend()?;
     match command {
-        EndpointCommand::List => list(context, &service.private_endpoints()?)?,
+        EndpointCommand::List => list(context, &backend.perform(ListEndpoints {})?.items)?,
         EndpointCommand::Approve { name, fingerprint } => {
-            let fingerprint = fingerprint.map_or_else(|| ask(context, &service, &name), Ok)?;
-            let approved = context.runtime.block_on(service.approve_endpoint(&name, &fingerprint)).map_err(sort)?;
+            let shown = || Ok(backend.perform(ListHostKeys { name: name.clone() })?.items);
+            let fingerprint = fingerprint.map_or_else(|| ask(&name, shown), Ok)?;
+            let approved = backend.perform(ApproveEndpoint { name, fingerprint: fingerprint.clone() })?;
             say(format_args!("Approved private endpoint {} with the host key {fingerprint}.", approved.name));
         }
         EndpointCommand::Revoke { name } => {
-            say(format_args!("Private endpoint {} is pending.", service.revoke_endpoint(&name)?.name));
+            say(format_args!("Private endpoint {} is pending.", backend.perform(RevokeEndpoint { name })?.name));
         }
     }
     Ok(Exit::Success)
@@ -45,22 +46,17 @@ fn list(context: &Context, endpoints: &[EndpointStatus]) -> Result<(), Error> {
     listing::print(&rows, context.format)
 }
 
-fn ask(context: &Context, service: &Service, name: &str) -> Result<String, Error> {
+fn ask(name: &str, shown: impl FnOnce() -> Result<Vec<HostKey>, Error>) -> Result<String, Error> {
     if !prompt::is_possible() {
         let how = "`ssh-keygen -lf /etc/ssh/ssh_host_ed25519_key.pub` prints it on the bastion";
         return Err(anyhow!("there is no terminal to ask at, so add --fingerprint SHA256:…; {how}").into());
     }
     let HostKey { algorithm, fingerprint } =
-        context.runtime.block_on(service.endpoint_host_keys(name)).map_err(sort)?.swap_remove(0);
+        shown()?.into_iter().next().ok_or_else(|| anyhow!("it shows no host key"))?;
     let question = format!(
         "The bastion of {name} shows this {algorithm} host key:\n  {fingerprint}\n\
          Compare it with what `ssh-keygen -l` prints there. Approve it?"
     );
     prompt::confirm(&question, "nothing changed")?;
     Ok(fingerprint)
-}
-
-/// A bastion that can't be reached is not the input's fault.
-fn sort(error: EndpointError) -> Error {
-    if let EndpointError::Unreachable(..) = error { Error::after_start(error) } else { error.into() }
 }

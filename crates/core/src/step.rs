@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::definitions::JobStep;
@@ -14,7 +15,17 @@ use crate::target::{Address, Exclude};
 pub const DEFAULT_CONCURRENCY: u32 = 100;
 
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumString, strum::IntoStaticStr,
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::EnumString,
+    strum::IntoStaticStr,
+    JsonSchema,
 )]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
@@ -51,6 +62,8 @@ pub struct Step {
     pub source: Source,
     /// A variable that holds a password has no value here.
     pub variables: BTreeMap<String, Option<String>>,
+    /// The credential whose password each stands for.
+    pub secret_variables: BTreeMap<String, String>,
     pub target_groups: Vec<String>,
     /// Takes the place of the credentials of the groups' servers.
     pub credential: Option<String>,
@@ -87,6 +100,7 @@ impl Step {
             allow_use: false,
             source: Source::default(),
             variables: BTreeMap::new(),
+            secret_variables: BTreeMap::new(),
             target_groups: Vec::new(),
             credential: None,
             excludes: Vec::new(),
@@ -106,6 +120,7 @@ impl Step {
             is_saved: true,
             allow_use: saved.allow_use,
             variables: saved.variables.into_iter().map(|(name, value)| (name, Some(value))).collect(),
+            secret_variables: saved.secret_variables,
             target_groups: saved.target_groups,
             credential: saved.credential,
             timeout: saved.timeout,
@@ -118,7 +133,7 @@ impl Step {
 }
 
 /// Where a script came from.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Source {
     /// An absolute path.
     pub file: Option<String>,

@@ -9,7 +9,7 @@ use sqlfleet_store::StoreError;
 
 use crate::Service;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct EndpointStatus {
     pub name: String,
     pub host: String,

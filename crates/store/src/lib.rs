@@ -5,6 +5,7 @@
 
 mod agents;
 mod applying;
+mod audit;
 mod backup;
 mod closing;
 mod error;
@@ -23,6 +24,7 @@ mod purging;
 mod registry;
 mod reopening;
 mod rescue;
+mod resealing;
 mod retiring;
 mod saved_jobs;
 mod settings;
@@ -31,6 +33,7 @@ mod starting;
 mod steps;
 mod sweeping;
 mod targets;
+mod tokens;
 mod transactions;
 mod views;
 
@@ -39,6 +42,7 @@ use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
 pub use agents::{NewAgent, Resident};
+pub use audit::AuditEntry;
 pub use backup::{BackedUp, BackupError, Restored, Since, back_up};
 pub use error::StoreError;
 pub use exchange::{Ask, Exchange, Grant, LaneAsk, LaneGrant};
@@ -50,12 +54,13 @@ pub use permits::Permit;
 pub use planning::{Planned, PlannedServer, Unresolved};
 pub use pruning::Retention;
 pub use purging::{Before, Ended};
-pub use saved_jobs::{JobRecord, JobVersion, Saved};
+pub use saved_jobs::{JobRecord, Saved};
 use sql::Dialect;
 pub use sql::postgres_connection::{PostgresHost, PostgresLocation};
 pub use starting::NewExecution;
 pub use steps::{JobIdentity, QueuedServer, SavedStep, StepContext};
 pub use targets::{Filter, TargetExecution};
+pub use tokens::{NewToken, Token};
 use transactions::Listener;
 pub use transactions::Topic;
 pub use views::ViewsGap;
@@ -65,10 +70,17 @@ pub const NOTICES: &str = "notices";
 
 pub type Result<T, E = StoreError> = std::result::Result<T, E>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct ExecutionKey(i64);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+impl ExecutionKey {
+    /// Later executions have higher ones.
+    pub fn number(self) -> i64 {
+        self.0
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct StepKey(i64);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -2,6 +2,7 @@
 //!
 //! A server that is missing fails the test. Nothing here skips.
 
+mod census;
 mod identity_endpoint;
 mod mariadb;
 mod mssql;
@@ -20,6 +21,7 @@ use std::time::{Duration, Instant};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 pub use crate::postgres::Postgres;
+pub use census::{Census, Most};
 pub use identity_endpoint::{IdentityEndpoint, TokenAnswer};
 pub use mariadb::Mariadb;
 pub use mssql::SqlServer;

@@ -14,6 +14,7 @@ pub struct Proxy {
 #[derive(Default)]
 struct State {
     cut_after: Mutex<Option<Vec<u8>>>,
+    answers_to_lose: AtomicUsize,
     refusing: AtomicBool,
     silences: AtomicUsize,
     accepted: AtomicUsize,
@@ -31,7 +32,7 @@ impl Proxy {
                 if !state.refusing.load(SeqCst) {
                     let state = state.clone();
                     thread::spawn(move || {
-                        relay(&client, &TcpStream::connect(("127.0.0.1", server_port)).unwrap(), &state)
+                        TcpStream::connect(("127.0.0.1", server_port)).map(|server| relay(&client, &server, &state))
                     });
                 }
             }
@@ -48,6 +49,17 @@ impl Proxy {
     /// The connections that are open now lose every byte from now on, and neither side is told.
     pub fn silence_open_connections(&self) {
         self.state.silences.fetch_add(1, SeqCst);
+    }
+
+    /// The next requests, of any clients, reach the server and get no answer. Each one's connection is then closed at
+    /// the server, and after that at the client.
+    pub fn lose_answers(&self, count: usize) {
+        self.state.answers_to_lose.store(count, SeqCst);
+    }
+
+    /// Whether a cut that was asked for has yet to happen.
+    pub fn is_armed(&self) -> bool {
+        self.state.cut_after.lock().unwrap().is_some() || self.state.answers_to_lose.load(SeqCst) > 0
     }
 
     pub fn refuse_new_connections(&self, refusing: bool) {
@@ -73,11 +85,12 @@ fn relay(mut client: &TcpStream, mut server: &TcpStream, state: &State) {
     [client, server].iter().for_each(|socket| socket.set_nodelay(true).unwrap());
     let silences = state.silences.load(SeqCst);
     let is_silent = move || state.silences.load(SeqCst) != silences;
+    let is_deaf = &AtomicBool::new(false);
     thread::scope(|scope| {
         scope.spawn(move || {
             let mut buffer = [0; 16 << 10];
             while let Ok(length @ 1..) = server.read(&mut buffer) {
-                if !is_silent() {
+                if !is_deaf.load(SeqCst) && !is_silent() {
                     let _ = client.write_all(&buffer[..length]);
                 }
             }
@@ -95,8 +108,13 @@ fn relay(mut client: &TcpStream, mut server: &TcpStream, state: &State) {
             if cut.is_some() {
                 let _ = client.shutdown(Shutdown::Both);
             }
+            let loses_answer = state.answers_to_lose.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)).is_ok();
+            is_deaf.store(loses_answer, SeqCst);
             if server.write_all(sent).is_err() || cut.is_some() {
                 return;
+            }
+            if loses_answer {
+                break;
             }
         }
         let _ = server.shutdown(Shutdown::Write);

@@ -18,7 +18,7 @@ pub struct PrivateEndpoint {
     pub host_key: Option<HostKey>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct HostKey {
     /// Such as `ssh-ed25519`.
     pub algorithm: String,

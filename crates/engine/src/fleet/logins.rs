@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use secrecy::{ExposeSecret, SecretString};
-use sqlfleet_core::definitions::{Credential, Password};
+use sqlfleet_core::definitions::{Password, gone};
 use sqlfleet_core::failure::{Cause, Failure};
 use sqlfleet_core::target::{Address, Endpoint, Pattern, Selector};
 use sqlfleet_drivers::{Access, Driver, driver_for};
@@ -63,7 +63,7 @@ impl Fleet {
 
     /// The saved credentials whose password this process can't get, and why.
     pub fn unusable_credentials(&self) -> Vec<Failure> {
-        self.registry().credentials.iter().filter_map(|(name, it)| self.password_of(name, it).err()).collect()
+        self.registry().credentials.keys().filter_map(|name| self.password_of(name).err()).collect()
     }
 
     /// A saved credential is read each time, so that a file that was rotated, or a limit that was set, takes effect.
@@ -93,10 +93,7 @@ impl Fleet {
         let (password, identity) = match &endpoint.credential {
             Some(name) => {
                 let credential = registry.credential_for(server, name)?;
-                (
-                    self.password_of(name, credential)?,
-                    credential.managed_identity.map(|id| self.identity(id)).transpose()?,
-                )
+                (self.password_of(name)?, credential.managed_identity.map(|id| self.identity(id)).transpose()?)
             }
             None => (None, self.default_identity_for(endpoint)?),
         };
@@ -110,7 +107,9 @@ impl Fleet {
         Ok(Means { access: Access { password, identity, tunnel, ..self.access.clone() }, certificate_times })
     }
 
-    fn password_of(&self, name: &str, credential: &Credential) -> Result<Option<SecretString>, Failure> {
+    pub(crate) fn password_of(&self, name: &str) -> Result<Option<SecretString>, Failure> {
+        let registry = self.registry();
+        let credential = registry.credentials.get(name).ok_or_else(|| gone("credential", name))?;
         let read = |password| self.read_secret(&format!("the password of credential {name}"), password);
         credential.password.as_ref().map(read).transpose()
     }

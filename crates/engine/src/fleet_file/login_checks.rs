@@ -40,7 +40,11 @@ pub fn check(draft: &Draft, problems: &Problems) {
     for (name, job) in &draft.definitions.jobs {
         for (position, (step, _)) in job.steps.iter().enumerate() {
             let of_output = step.output.as_ref().and_then(|it| refusal(registry, &it.server, &it.credential));
-            for why in refusal_of_targets(registry, step).into_iter().chain(of_output) {
+            for why in refusal_of_targets(registry, step)
+                .into_iter()
+                .chain(of_output)
+                .chain(refusal_of_variables(registry, step))
+            {
                 report(Kind::Job, name, position, format!("step {}: {why}", step.name));
             }
         }
@@ -57,6 +61,20 @@ fn refusal_of_targets(registry: &Registry, step: &JobStep) -> Option<String> {
     let members = groups.flat_map(|group| &group.include).filter(|member| !is_only_asked(member));
     let servers = BTreeSet::from_iter(members.map(|member| &member.server));
     servers.into_iter().find_map(|server| refusal(registry, server, &step.credential))
+}
+
+/// A secret variable takes its credential's password to every target, whoever logs in there.
+fn refusal_of_variables(registry: &Registry, step: &JobStep) -> Option<String> {
+    let is_limited = |name: &&String| registry.credentials.get(*name).is_some_and(|it| it.servers.is_some());
+    step.secret_variables.values().filter(is_limited).find_map(|name| {
+        let groups = step.target_groups.iter().filter_map(|name| registry.target_groups.get(name));
+        groups.flat_map(|group| &group.include).find_map(|member| match member.databases {
+            Databases::Catalogue(_) => {
+                Some(format!("credential {name} is limited to servers, and a catalogue can name any"))
+            }
+            _ => registry.credential_for(&member.server, name).err().map(|failure| failure.message),
+        })
+    })
 }
 
 /// What is missing has had its error reported.

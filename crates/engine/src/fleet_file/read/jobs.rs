@@ -5,27 +5,24 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use sqlfleet_core::definitions::{Job, JobOutput, JobStep, StoredScript, folded};
 use sqlfleet_core::masking::Secrets;
 use sqlfleet_core::retry::{RetryOn, RetryPolicy};
-use sqlfleet_core::script::MAX_SCRIPT_BYTES;
 use sqlfleet_core::step::Mode;
 
 use super::names::Names;
 use super::schedule::schedule;
 use super::{Place, Reader, database_name, without_password};
 use crate::fleet_file::Kind;
+use crate::fleet_file::bundle::MOST_SCRIPT_BYTES;
 use crate::fleet_file::field::{Field, Fields};
-use crate::text_file::{self, TextError};
 
 const KEYS: &[&str] = &["description", "enabled", "schedule", "steps"];
 #[rustfmt::skip]
 const STEP_KEYS: &[&str] = &[
     "name", "target_group", "sql", "file", "encoding", "mode", "credential", "timeout", "retry", "max_parallelism",
-    "variables", "allow_use", "output",
+    "variables", "secret_variables", "allow_use", "output",
 ];
 const RETRY_KEYS: &[&str] = &["attempts", "initial", "max", "multiplier", "on"];
 const OUTPUT_KEYS: &[&str] = &["server", "database", "table", "credential"];
 const MODES: &[Mode] = &[Mode::AsIs, Mode::ReadOnly, Mode::Idempotent, Mode::ExactlyOnce];
-/// Of all the script files that one fleet file names, each counted once for each step.
-const MOST_SCRIPT_BYTES: usize = 256 << 20;
 
 impl Reader<'_> {
     pub(super) fn job(&mut self, name: &str, field: Field<'_>) -> Option<Job> {
@@ -49,6 +46,7 @@ impl Reader<'_> {
         }
         let unless_null = |key| fields.get(key).filter(|field| !field.is_null());
         Some(Job {
+            workspace: "default".to_owned(),
             description: unless_null("description").and_then(Field::any_text).unwrap_or_default().to_owned(),
             enabled: fields.get("enabled").and_then(Field::flag).unwrap_or(!stays_disabled),
             schedule: unless_null("schedule").and_then(schedule),
@@ -67,11 +65,19 @@ impl Reader<'_> {
         if mode == Mode::ExactlyOnce {
             fields.forbid("output", "mode: exactly-once");
         }
+        let mut names = Names::default();
+        let variables = variables(fields.get("variables"), &mut names, |entry| {
+            entry.any_text().and_then(|value| without_password(entry, value)).map(str::to_owned)
+        });
+        let secret_variables = self::variables(fields.get("secret_variables"), &mut names, |entry| {
+            self.reference(Kind::Credential, entry.secret())
+        });
         JobStep {
             credential: self.credential_in(fields, "credential"),
             mode,
             allow_use: fields.get("allow_use").and_then(Field::flag).unwrap_or(usual.allow_use),
-            variables: fields.get("variables").and_then(variables).unwrap_or_default(),
+            variables,
+            secret_variables,
             timeout: fields.get("timeout").and_then(Field::duration).unwrap_or(usual.timeout),
             retry: fields.get("retry").and_then(|field| retry(field, &usual.retry)).unwrap_or(usual.retry),
             max_parallelism: fields.get("max_parallelism").and_then(|most| most.number(1..=10_000)),
@@ -104,7 +110,8 @@ impl Reader<'_> {
             fields.get("variables").filter(|it| it.is_mapping()).and_then(Field::entries).unwrap_or_default()
         {
             if secrets.variables.iter().any(|name| name.eq_ignore_ascii_case(variable.key)) {
-                variable.refuse::<()>("the script uses it as a password; write that in the script, which is encrypted");
+                variable
+                    .refuse::<()>("the script uses it as a password; name a credential for it in `secret_variables`");
             }
         }
         if let Some(saved) = saved.filter(|saved| saved.text == text) {
@@ -121,16 +128,12 @@ impl Reader<'_> {
     }
 
     fn script_file(&mut self, file: Field<'_>, encoding: Option<&str>) -> Option<String> {
-        let path = self.folder.join(file.text()?);
+        let read = self.scripts.get(&(file.text()?.to_owned(), encoding.map(str::to_owned)));
         if self.script_bytes > MOST_SCRIPT_BYTES {
             return None;
         }
-        let text = file.accept(text_file::read(&path, encoding, MAX_SCRIPT_BYTES).map_err(|error| {
-            let is_malformed = matches!(error, TextError::Malformed { .. });
-            let mend = if is_malformed { "; name its encoding, as in `encoding: windows-1252`" } else { "" };
-            // SQL under the wrong key may hold a password.
-            format!("{}: {error}{mend}", Secrets::default().mask_script(&path.to_string_lossy()))
-        }))?;
+        let text =
+            file.accept(read.cloned().unwrap_or_else(|| Err("it was not sent along with the fleet file".to_owned())))?;
         self.script_bytes += text.len();
         if self.script_bytes > MOST_SCRIPT_BYTES {
             let most = MOST_SCRIPT_BYTES >> 20;
@@ -140,14 +143,16 @@ impl Reader<'_> {
     }
 }
 
-fn variables(field: Field<'_>) -> Option<BTreeMap<String, String>> {
-    let mut names = Names::default();
+fn variables(
+    field: Option<Field<'_>>,
+    names: &mut Names,
+    value: impl Fn(Field<'_>) -> Option<String>,
+) -> BTreeMap<String, String> {
     let variable = |entry: Field<'_>| {
         names.define(entry.key, entry)?;
-        let value = entry.any_text().and_then(|value| without_password(entry, value));
-        Some((entry.key.to_ascii_lowercase(), value.unwrap_or_default().to_owned()))
+        Some((entry.key.to_ascii_lowercase(), value(entry).unwrap_or_default()))
     };
-    Some(field.entries()?.into_iter().filter_map(variable).collect())
+    field.and_then(Field::entries).unwrap_or_default().into_iter().filter_map(variable).collect()
 }
 
 fn retry(field: Field<'_>, usual: &RetryPolicy) -> Option<RetryPolicy> {

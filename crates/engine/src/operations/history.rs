@@ -1,0 +1,108 @@
+//! How long history is kept, and removing it sooner.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use sqlfleet_store::{Before, Retention};
+
+use super::ad_hoc::within;
+use super::{Call, Method, Operation, Problem, Role, Route};
+
+const DAY: u64 = 86_400;
+
+/// Remove ended executions from history.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Purge {
+    /// Only this job's.
+    pub job: Option<String>,
+    /// Only those that ended before this.
+    pub before: Option<Timestamp>,
+    /// The same, counted back from now.
+    pub older_than_seconds: Option<u64>,
+    /// It must be said, where nothing else is.
+    #[serde(default)]
+    pub all: bool,
+    /// Only count them.
+    #[serde(default)]
+    pub dry_run: bool,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Purged {
+    pub executions: usize,
+}
+
+impl Operation for Purge {
+    type Answer = Purged;
+    const ROUTE: Route = Route::new(Method::Post, "/v1/history/purge", Role::Admin);
+
+    fn run(self, call: &Call<'_>) -> Result<Purged, Problem> {
+        let before = match (self.before, self.older_than_seconds) {
+            (Some(_), Some(_)) => return Err(Problem::invalid("give before or older_than_seconds, not both")),
+            (time, age) => time.map(Before::Time).or(age.map(Duration::from_secs).map(Before::Age)),
+        };
+        if self.all == (before.is_some() || self.job.is_some()) {
+            return Err(Problem::invalid("give a job or a time, or else all"));
+        }
+        let ended = call.service.store.ended_executions(self.job.as_deref(), before)?;
+        Ok(Purged { executions: if self.dry_run { ended.len() } else { call.service.purge(&ended)? } })
+    }
+
+    fn audited(&self) -> Option<String> {
+        serde_json::to_string(self).ok().filter(|_| !self.dry_run)
+    }
+
+    fn outcome(purged: &Purged) -> String {
+        format!("{} executions", purged.executions)
+    }
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Kept {
+    Seconds(u64),
+    Forever,
+}
+
+impl From<Retention> for Kept {
+    fn from(retention: Retention) -> Self {
+        if let Retention::For(time) = retention { Self::Seconds(time.as_secs()) } else { Self::Forever }
+    }
+}
+
+/// Say for how long executions are kept after their end.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct GetRetention {}
+
+impl Operation for GetRetention {
+    type Answer = Kept;
+    const ROUTE: Route = Route::new(Method::Get, "/v1/history/retention", Role::Reader);
+
+    fn run(self, call: &Call<'_>) -> Result<Kept, Problem> {
+        Ok(call.service.store.retention()?.into())
+    }
+}
+
+/// Set for how long executions are kept after their end. It answers with what that was.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SetRetention {
+    pub retention: Kept,
+}
+
+impl Operation for SetRetention {
+    type Answer = Kept;
+    const ROUTE: Route = Route::new(Method::Post, "/v1/history/retention", Role::Admin);
+
+    fn run(self, call: &Call<'_>) -> Result<Kept, Problem> {
+        let seconds = if let Kept::Seconds(seconds) = self.retention { Some(seconds) } else { None };
+        let time = within("the retention in seconds", seconds, DAY..=36_525 * DAY)?.map(Duration::from_secs);
+        let before = call.service.store.retention()?;
+        call.service.store.set_retention(time.map_or(Retention::Forever, Retention::For))?;
+        Ok(before.into())
+    }
+}
