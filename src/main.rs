@@ -8,6 +8,7 @@ mod chart;
 mod cli;
 mod commands;
 mod context;
+mod endpoint_cli;
 mod exit;
 mod fleet_cli;
 mod history_cli;

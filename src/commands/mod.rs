@@ -5,6 +5,7 @@ mod capacity;
 mod completion;
 mod demo;
 mod doctor;
+mod endpoint;
 mod execution;
 mod job;
 mod purge;
@@ -43,6 +44,7 @@ pub fn run(Cli { command, mut global }: Cli) -> Outcome {
         Command::Restore { file, nothing_ran_since } => backup::restore(&context, &file, nothing_ran_since),
         Command::Export => apply::export(&context),
         Command::Schema => apply::schema(),
+        Command::Endpoint(command) => endpoint::run(&context, command),
         Command::Agent(AgentArgs { command: Some(command), .. }) => agent::steer(&context, command),
         Command::Agent(args) => serve::serve(&context, &args),
         Command::Token(command) => token::run(&context, command),

@@ -12,15 +12,16 @@ use crate::listing::{self, Listing};
 use crate::prompt;
 use crate::report::{count, say, some_of, warn};
 
-/// It records nothing, and so opens the job database only for a target group.
+/// It records nothing, and so opens the job database only for a target group, or for the private endpoint of a URL.
 pub fn look_at<T>(
     context: &Context,
     targets: &[String],
     excludes: &[String],
     then: impl FnOnce(&Fleet, Plan) -> T,
 ) -> Result<T> {
+    let may_have_route = context.job_database.may_exist() && targets.iter().any(|text| text.contains("://"));
     let (service, unsaved) = (
-        Selection::may_name_a_group(targets).then(|| context.service()).transpose()?,
+        (Selection::may_name_a_group(targets) || may_have_route).then(|| context.service()).transpose()?,
         Fleet::new(&context.job_database),
     );
     let (fleet, selection) = match &service {

@@ -15,5 +15,6 @@ mod mssql;
 mod mysql;
 mod pairs;
 mod postgres;
+mod reach;
 mod recovery;
 mod sqlite;

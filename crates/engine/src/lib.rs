@@ -16,6 +16,7 @@ mod keyring;
 mod merge;
 pub mod operations;
 pub mod output;
+pub mod private_endpoints;
 mod program;
 mod pruner;
 mod resident;

@@ -3,6 +3,7 @@
 //! A server that is missing fails the test. Nothing here skips.
 
 mod census;
+mod identity_endpoint;
 mod mariadb;
 mod mssql;
 mod mssql_mock;
@@ -13,6 +14,7 @@ mod postgres;
 mod process;
 mod proxy;
 mod sqlite;
+mod sshd;
 
 use std::time::{Duration, Instant};
 
@@ -20,6 +22,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 pub use crate::postgres::Postgres;
 pub use census::{Census, Most};
+pub use identity_endpoint::{IdentityEndpoint, TokenAnswer};
 pub use mariadb::Mariadb;
 pub use mssql::SqlServer;
 pub use mssql_mock::MssqlMock;
@@ -29,6 +32,7 @@ pub use pgbouncer::PgBouncer;
 pub use process::{free_port, output_of};
 pub use proxy::Proxy;
 pub use sqlite::Sqlite;
+pub use sshd::Sshd;
 
 /// Every character that a URL, a shell or SQL could trip on.
 pub const PASSWORD: &str = "a@b:c/d?e#f%g;h'i j";

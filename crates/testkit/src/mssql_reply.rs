@@ -94,6 +94,12 @@ impl Reply {
         self.sized(0xE3, &[18, 0, 0])
     }
 
+    /// An answer to a login.
+    pub fn redirect(self, host: &str, port: u16) -> Self {
+        let route = [&[0][..], &port.to_le_bytes(), &(host.len() as u16).to_le_bytes(), &utf16(host)].concat();
+        self.logged_in().sized(0xE3, &[&[20][..], &(route.len() as u16).to_le_bytes(), &route, &[0, 0]].concat())
+    }
+
     pub(crate) fn logged_in(self) -> Self {
         self.sized(0xAD, &[&[1, 0x74, 0, 0, 4, 4][..], &utf16("Peer"), &[16, 0, 0, 1]].concat())
     }

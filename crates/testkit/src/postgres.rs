@@ -28,11 +28,11 @@ impl Postgres {
         &SHARED
     }
 
-    /// With a certificate for `localhost`, which is its own authority.
+    /// With a certificate for `localhost` and [`crate::Sshd::HOST`], which is its own authority.
     pub fn with_tls() -> Self {
         Self::start(&["-cssl=on"], |sandbox| {
             let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2 -subj /CN=localhost \
-                           -addext subjectAltName=DNS:localhost -keyout data/server.key -out data/server.crt";
+                           -addext subjectAltName=DNS:localhost,DNS:db.invalid -keyout data/server.key -out data/server.crt";
             output_of(sandbox.command("openssl").args(request.split_whitespace()));
             output_of(sandbox.command("chmod").args(["600", "data/server.key"]));
         })

@@ -16,6 +16,7 @@ struct State {
     cut_after: Mutex<Option<Vec<u8>>>,
     answers_to_lose: AtomicUsize,
     refusing: AtomicBool,
+    silences: AtomicUsize,
     accepted: AtomicUsize,
     open: AtomicUsize,
     most_open: AtomicUsize,
@@ -43,6 +44,11 @@ impl Proxy {
     /// The server isn't told, as when a network fails.
     pub fn cut_after(&self, bytes: &[u8]) {
         *self.state.cut_after.lock().unwrap() = Some(bytes.to_vec());
+    }
+
+    /// The connections that are open now lose every byte from now on, and neither side is told.
+    pub fn silence_open_connections(&self) {
+        self.state.silences.fetch_add(1, SeqCst);
     }
 
     /// The next requests, of any clients, reach the server and get no answer. Each one's connection is then closed at
@@ -77,12 +83,14 @@ impl Proxy {
 fn relay(mut client: &TcpStream, mut server: &TcpStream, state: &State) {
     state.most_open.fetch_max(state.open.fetch_add(1, SeqCst) + 1, SeqCst);
     [client, server].iter().for_each(|socket| socket.set_nodelay(true).unwrap());
+    let silences = state.silences.load(SeqCst);
+    let is_silent = move || state.silences.load(SeqCst) != silences;
     let is_deaf = &AtomicBool::new(false);
     thread::scope(|scope| {
         scope.spawn(move || {
             let mut buffer = [0; 16 << 10];
             while let Ok(length @ 1..) = server.read(&mut buffer) {
-                if !is_deaf.load(SeqCst) {
+                if !is_deaf.load(SeqCst) && !is_silent() {
                     let _ = client.write_all(&buffer[..length]);
                 }
             }
@@ -91,7 +99,7 @@ fn relay(mut client: &TcpStream, mut server: &TcpStream, state: &State) {
         });
         let mut buffer = [0; 16 << 10];
         while let Ok(length @ 1..) = client.read(&mut buffer) {
-            let sent = &buffer[..length];
+            let sent = &buffer[..if is_silent() { 0 } else { length }];
             let cut = state
                 .cut_after
                 .lock()

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use sqlfleet_core::value::Value;
+use sqlfleet_engine::operations::{GetTimepoint, ListCapacities, ListCapacityEvents, ListRejections, ListTimepoints};
 
 use crate::context::Context;
 use crate::exit::{Exit, Outcome};
@@ -56,7 +57,7 @@ fn print<T, const WIDTH: usize>(
 #[rustfmt::skip]
 pub fn capacities(context: &Context) -> Outcome {
     let columns = ["name", "size", "paused", "stage", "percent_10m", "percent_60m", "percent_24h", "debt", "workspaces"];
-    print(context, &context.service()?.capacities()?, columns, |it| [
+    print(context, &context.backend()?.perform(ListCapacities {})?.items, columns, |it| [
         text(&it.name), maybe(it.size), Flag(it.paused), text(it.stage),
         Figure(it.percent_10m), Figure(it.percent_60m), Figure(it.percent_24h), Figure(it.debt),
         text(Vec::from_iter(it.workspaces.iter().map(|workspace| workspace.name.as_str())).join(", ")),
@@ -64,36 +65,36 @@ pub fn capacities(context: &Context) -> Outcome {
 }
 
 #[rustfmt::skip]
-pub fn history(context: &Context, name: &str, last: Duration) -> Outcome {
+pub fn history(context: &Context, name: String, last: Duration) -> Outcome {
     let columns = [
         "time", "stage", "interactive", "background", "budget", "utilisation", "debt_added", "debt_burned", "closing_debt",
     ];
-    print(context, &context.service()?.capacity_history(name, last)?, columns, |it| [
+    print(context, &context.backend()?.perform(ListTimepoints { name, last_seconds: Some(last.as_secs()) })?.items, columns, |it| [
         second(it.time), text(it.stage), Figure(it.interactive), Figure(it.background), Figure(it.budget),
         Figure(it.utilisation), Figure(it.debt_added), Figure(it.debt_burned), Figure(it.closing_debt),
     ])
 }
 
 #[rustfmt::skip]
-pub fn timepoint(context: &Context, name: &str, time: Timestamp) -> Outcome {
+pub fn timepoint(context: &Context, name: String, time: Timestamp) -> Outcome {
     let columns = ["execution", "job", "started_by", "workspace", "smoothing", "usage", "smoothing_start", "smoothing_end"];
-    print(context, &context.service()?.capacity_timepoint(name, time)?, columns, |it| [
+    print(context, &context.backend()?.perform(GetTimepoint { name, time })?.items, columns, |it| [
         text(it.execution), maybe(it.job.as_ref()), text(&it.started_by), text(&it.workspace), text(it.smoothing),
         Figure(it.usage), second(it.smoothing_start), second(it.smoothing_end),
     ])
 }
 
 #[rustfmt::skip]
-pub fn rejections(context: &Context, name: Option<&str>, most: usize) -> Outcome {
+pub fn rejections(context: &Context, capacity: Option<String>, most: u32) -> Outcome {
     let columns = ["time", "id", "capacity", "workspace", "job", "started_by", "class", "reason", "retry_time"];
-    print(context, &context.service()?.rejections(name, most)?, columns, |it| [
+    print(context, &context.backend()?.perform(ListRejections { capacity, limit: Some(most) })?.items, columns, |it| [
         second(it.time), text(it.id), text(&it.capacity), text(&it.workspace), maybe(it.job.as_ref()),
         text(&it.started_by), text(it.class), text(it.reason), maybe(it.retry_time),
     ])
 }
 
-pub fn events(context: &Context, name: &str, most: usize) -> Outcome {
-    let events = context.service()?.capacity_events(name, most)?;
+pub fn events(context: &Context, name: String, most: u32) -> Outcome {
+    let events = context.backend()?.perform(ListCapacityEvents { name, limit: Some(most) })?.items;
     print(context, &events, ["time", "by", "action", "detail"], |it| {
         [second(it.time), text(&it.by), text(it.action), text(&it.detail)]
     })

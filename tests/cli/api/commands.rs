@@ -25,6 +25,8 @@ fn every_reading_command_prints_the_same() {
         &["execution", "show", "last"],
         &["execution", "show", "last", "--failed", "--format", "json"],
         &["targets", "tenants", "--exclude", &tenants.names[0]],
+        &["capacity", "rejections"],
+        &["capacity", "simulate", "--capacity", "default", "--size", "F2"],
         &["agent", "list"],
         &["token", "list"],
         &["audit", "--format", "jsonl"],

@@ -1,5 +1,6 @@
 //! The stages of throttling, and the windows of future budget that decide them.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Timepoint;
@@ -19,6 +20,7 @@ use super::Timepoint;
     strum::Display,
     strum::EnumString,
     strum::IntoStaticStr,
+    JsonSchema,
 )]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]

@@ -28,6 +28,7 @@ pub fn receipts(output: &TableName) -> TableName {
 impl Fleet {
     /// Reaches the destination, and makes its table of receipts. Call it before the run.
     pub(crate) async fn prepare_output(&self, destination: &mut Destination) -> Result<(), Failure> {
+        destination.address = self.routed(&destination.address);
         let _turn = self.control(&destination.address).await;
         let mut output = self.driver(&destination.address)?.output(&destination.database).await?;
         let prepare = async {

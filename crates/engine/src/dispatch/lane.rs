@@ -9,6 +9,7 @@ use sqlfleet_core::effect::Effect;
 use sqlfleet_core::failure::{Cause, Failure};
 use sqlfleet_core::gate::Gate;
 use sqlfleet_core::limits::Hand;
+use sqlfleet_core::target::Place;
 use sqlfleet_drivers::{Contact, Driver, Meter, Task, Work};
 use sqlfleet_store::{Claim, Exchange, LaneAsk, LaneGrant, Outcome, Permit, QueuedServer};
 
@@ -61,7 +62,7 @@ impl Lane {
         Self {
             id: fleet.new_holder(),
             name: place.name.as_str().into(),
-            means: fleet.driver(&place.address).and_then(|driver| Ok((driver, run.work_for(place)?))),
+            means: means(fleet, &run, place),
             gate: Gate::new(limits.max_connections),
             max_connections: limits.max_connections,
             meter: run.bill.meter.weighted(limits.weight),
@@ -257,4 +258,12 @@ impl Lane {
     fn may_claim(&self, now: Instant) -> bool {
         self.next_due().is_some_and(|due| due <= now)
     }
+}
+
+fn means(fleet: &Fleet, run: &StepRun, place: &Place) -> Result<(Arc<dyn Driver>, Arc<Work>), Failure> {
+    // An older version of a job may have a secret whose credential has been limited since.
+    for credential in run.step.secret_variables.values() {
+        fleet.registry().credential_for(&place.name, credential)?;
+    }
+    Ok((fleet.driver(&place.address)?, run.work_for(place)?))
 }

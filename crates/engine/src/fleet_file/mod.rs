@@ -20,6 +20,7 @@ mod debts;
 mod document;
 mod export;
 mod field;
+mod login_checks;
 mod problems;
 mod read;
 mod rights;
@@ -56,6 +57,8 @@ const MOST_BYTES: usize = 64 << 20;
 #[strum(serialize_all = "lowercase")]
 pub enum Kind {
     Credential,
+    #[strum(to_string = "private endpoint")]
+    PrivateEndpoint,
     Server,
     #[strum(to_string = "target group")]
     TargetGroup,

@@ -182,8 +182,8 @@ impl Call<'_> {
             let (registry, (name, database)) = (service.fleet.registry(), rest.split_once('/').unwrap_or((rest, "")));
             let server =
                 registry.servers.iter().find(|(saved, _)| folded(saved) == folded(name) && !database.is_empty());
-            let address = server.and_then(|(_, server)| registry.login(server, None));
-            let address = address.ok_or_else(|| refuse(&"write server:NAME/DATABASE, with a saved server's name"))?;
+            let (name, _) = server.ok_or_else(|| refuse(&"write server:NAME/DATABASE, with a saved server's name"))?;
+            let address = registry.login(name, None).map_err(|why| refuse(&why))?;
             if !self.caller.is_admin() && service.fleet.may_be_job_database(&address, database) {
                 return Err(Problem::needs(Role::Admin, "collecting into the job database"));
             }

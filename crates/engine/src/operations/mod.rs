@@ -5,6 +5,8 @@
 
 mod ad_hoc;
 mod agents;
+mod capacities;
+mod endpoints;
 mod executions;
 mod fleet;
 mod history;
@@ -26,6 +28,8 @@ use sqlfleet_core::target::Environment;
 use crate::Service;
 pub use ad_hoc::{AdHoc, Draft, PlannedRun, Started};
 pub use agents::*;
+pub use capacities::*;
+pub use endpoints::*;
 pub use executions::*;
 pub use fleet::*;
 pub use history::*;
@@ -70,10 +74,13 @@ pub fn visit_all(visitor: &mut impl Visitor) {
     #[rustfmt::skip]
     visit!(
         Apply, Export,
+        ListEndpoints, ListHostKeys, ApproveEndpoint, RevokeEndpoint,
         ListJobs, GetJob, StartJob, EnableJob, DisableJob, DeleteJob,
         PreviewTargets, CheckTargets, AdHoc, GetResult,
         ListExecutions, GetExecution, GetSummary, ListTargets, Cancel, PreviewRetry, Retry,
         Purge, GetRetention, SetRetention,
+        ListCapacities, GetCapacity, ListTimepoints, GetTimepoint, ListCharges, ListCapacityEvents, ListRejections,
+        PauseCapacity, ResumeCapacity, ResizeCapacity, ForgiveCapacity,
         ListAgents, ResizeAgents, PauseSchedules, ResumeSchedules,
         WhoAmI, CreateToken, ListTokens, RevokeToken, ListAudit, RotateKey,
     );

@@ -4,6 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sqlfleet_core::capacity::{Admission, Class, Reason, Rejection, Stage};
 use sqlfleet_core::definitions::{Registry, folded};
@@ -15,7 +16,7 @@ use crate::sql::{Json, Transaction, params};
 use crate::{ExecutionKey, JobRecord, Result, Store, registry};
 
 /// New work was turned away, and nothing ran. The log of rejections holds these.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct CapacityLimitExceeded {
     /// That of the execution which would have started, or been retried.
     pub id: Uuid,

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sqlfleet_core::capacity::{Closed, CuSeconds, Smoothing, Stage, Stretch, Timepoint};
 use uuid::Uuid;
@@ -12,7 +13,7 @@ use super::books::Books;
 use crate::sql::params;
 use crate::{ExecutionKey, Result, Store};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct TimepointRecord {
     /// Its start.
     pub time: Timestamp,
@@ -30,7 +31,7 @@ pub struct TimepointRecord {
 }
 
 /// One execution's part in one timepoint's usage.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Contribution {
     pub execution: Uuid,
     pub job: Option<String>,
@@ -43,6 +44,7 @@ pub struct Contribution {
     pub smoothing_end: Timestamp,
 }
 
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct PastCharge {
     pub at: Timepoint,
     pub execution: ExecutionKey,

@@ -1,6 +1,7 @@
 //! How capacities stand now, and who caused it. Amounts are in CU-seconds.
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sqlfleet_core::capacity::{CuSeconds, DailyUse, Size, Stage, Timepoint, Window};
 use sqlfleet_core::definitions::{Capacity, Workspace, folded};
@@ -11,7 +12,7 @@ use crate::{Result, Store, StoreError};
 
 const MOST_CONSUMERS: usize = 10;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct CapacityStatus {
     pub name: String,
     /// The job database's time when this was read.
@@ -40,20 +41,20 @@ pub struct CapacityStatus {
     pub consumers: Vec<Consumer>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct StageEnd {
     pub stage: Stage,
     pub time: Timestamp,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct WorkspaceStatus {
     pub name: String,
     pub used_24h: f64,
     pub cap: Option<f64>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Consumer {
     /// `None` for ad hoc runs.
     pub job: Option<String>,
