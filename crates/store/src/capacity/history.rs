@@ -11,7 +11,7 @@ use uuid::Uuid;
 
 use super::books::Books;
 use crate::sql::params;
-use crate::{ExecutionKey, Result, Store};
+use crate::{Result, Store};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct TimepointRecord {
@@ -47,7 +47,8 @@ pub struct Contribution {
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct PastCharge {
     pub at: Timepoint,
-    pub execution: ExecutionKey,
+    /// The same number for the instalments of one execution.
+    pub execution: i64,
     pub smoothing: Smoothing,
     pub cost: CuSeconds,
 }
