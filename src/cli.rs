@@ -10,6 +10,7 @@ use sqlfleet_core::table_name::TableName;
 use sqlfleet_engine::output::Format;
 
 use crate::agent_cli::AgentArgs;
+use crate::alert_cli::AlertCommand;
 use crate::fleet_cli::{ApplyArgs, JobCommand};
 use crate::history_cli::{PurgeArgs, RetentionArgs};
 use crate::token_cli::{KeyCommand, TokenCommand};
@@ -94,6 +95,9 @@ pub enum Command {
     /// Look at and manage saved jobs
     #[command(subcommand)]
     Job(JobCommand),
+    /// List what alerts have sent, and try one out
+    #[command(subcommand)]
+    Alert(AlertCommand),
     /// Make, list and revoke the API's tokens
     #[command(subcommand)]
     Token(TokenCommand),

@@ -1,6 +1,7 @@
 //! The `sqlfleet` command.
 
 mod agent_cli;
+mod alert_cli;
 mod arguments;
 mod backend;
 mod capacity_cli;

@@ -1,4 +1,5 @@
 mod agent;
+mod alert;
 mod apply;
 mod backup;
 mod capacity;
@@ -47,6 +48,7 @@ pub fn run(Cli { command, mut global }: Cli) -> Outcome {
         Command::Endpoint(command) => endpoint::run(&context, command),
         Command::Agent(AgentArgs { command: Some(command), .. }) => agent::steer(&context, command),
         Command::Agent(args) => serve::serve(&context, &args),
+        Command::Alert(command) => alert::run(&context, command),
         Command::Token(command) => token::run(&context, command),
         Command::Key(KeyCommand::Rotate) => token::rotate_key(&context),
         Command::Audit { limit } => token::audit(&context, limit),

@@ -18,3 +18,4 @@ mod postgres;
 mod reach;
 mod recovery;
 mod sqlite;
+mod watching;

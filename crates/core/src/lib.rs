@@ -5,6 +5,7 @@ pub mod attempt;
 pub mod capacity;
 pub mod definitions;
 pub mod effect;
+pub mod event;
 pub mod failure;
 pub mod fit;
 pub mod gate;

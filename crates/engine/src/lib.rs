@@ -2,6 +2,7 @@
 //!
 //! [`Service`] is what every interface calls.
 
+mod alerts;
 mod attempt;
 pub mod backup;
 pub mod capacities;
@@ -14,6 +15,7 @@ pub mod fleet_file;
 mod job_database;
 mod keyring;
 mod merge;
+pub mod metrics;
 pub mod operations;
 pub mod output;
 pub mod private_endpoints;

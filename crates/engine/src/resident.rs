@@ -1,6 +1,6 @@
 //! The resident agent, and the command that waits for a job's execution and stands in when there is none.
 
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -8,6 +8,7 @@ use sqlfleet_store::{Execution, ExecutionKey, StoreError};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use crate::alerts::Senders;
 use crate::dispatch::LOOK_AGAIN;
 use crate::worker::{self, Scope};
 use crate::{Service, Shutdown};
@@ -24,6 +25,10 @@ pub(crate) struct Pulse {
     looked: Mutex<Option<Instant>>,
     exchanged: Mutex<Option<Instant>>,
     concurrency: AtomicU32,
+    /// Of the last exchange.
+    latency: Mutex<Duration>,
+    /// Spares an agent without alerts any look at them.
+    pub has_alerts: AtomicBool,
 }
 
 impl Pulse {
@@ -33,6 +38,7 @@ impl Pulse {
 
     pub fn exchanged(&self, at: Instant) {
         *self.exchanged.lock().unwrap_or_else(PoisonError::into_inner) = Some(at);
+        *self.latency.lock().unwrap_or_else(PoisonError::into_inner) = at.elapsed();
     }
 
     pub fn resized(&self, concurrency: u32) {
@@ -61,11 +67,20 @@ impl Service {
             shutdown.interrupted.cancelled().await;
             sleep(LAST_WORDS).await;
         };
-        tokio::select! {
+        let mut senders = Senders::default();
+        let result = tokio::select! {
             result = lives => result,
             never = self.keep_pruning() => match never {},
+            never = self.keep_alerting(&mut senders, &shutdown.draining) => match never {},
             () = out_of_time => Err(StoreError::Unavailable("it did not take this agent's last outcomes".to_owned())),
-        }
+        };
+        senders.finish().await;
+        result
+    }
+
+    /// How long the job database took over the agent's last exchange.
+    pub fn write_latency(&self) -> Duration {
+        *self.pulse.latency.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Whether the agent has both looked for work and renewed its lease of late.

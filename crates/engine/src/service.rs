@@ -1,6 +1,7 @@
 //! What every interface calls. Calls that aren't async block, so async code makes them off its own threads.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use sqlfleet_core::access::{Caller, Role};
@@ -69,7 +70,10 @@ impl Service {
 
     /// Lets the fleet know the saved credentials, servers and target groups.
     pub fn load_registry(&self) -> Result<(), StoreError> {
-        self.store.registry().map(|registry| self.fleet.adopt(registry))
+        let registry = self.store.registry()?;
+        self.pulse.has_alerts.store(!registry.alerts.is_empty(), Relaxed);
+        self.fleet.adopt(registry);
+        Ok(())
     }
 
     /// Enough for an ad hoc run without target groups, which shares the limits of the saved servers.

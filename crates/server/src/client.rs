@@ -13,7 +13,7 @@ use serde::Serialize;
 use serde_json::Value;
 use sqlfleet_engine::operations::{Method, Operation, Problem, Route};
 use sqlfleet_engine::output::FileFormat;
-use url::{Host, Url};
+use url::Url;
 
 use crate::rows::{self, GetRows};
 
@@ -37,11 +37,7 @@ impl Client {
             .filter(|url| ["http", "https"].contains(&url.scheme()) && url.username().is_empty());
         let base = base
             .ok_or_else(|| refuse(&"write an agent's address as https://host:port, and its token in SQLFLEET_TOKEN"))?;
-        let is_loopback = match base.host() {
-            Some(Host::Ipv4(address)) => address.is_loopback(),
-            Some(Host::Ipv6(address)) => address.is_loopback(),
-            host => host == Some(Host::Domain("localhost")),
-        };
+        let is_loopback = sqlfleet_core::target::is_on_loopback(&base);
         if base.scheme() == "http" && !is_loopback {
             return Err(refuse(&"plain HTTP would show the token to the network; use https"));
         }

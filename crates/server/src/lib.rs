@@ -3,6 +3,7 @@
 mod client;
 mod connections;
 mod events;
+mod metrics;
 mod openapi;
 mod requests;
 mod routes;

@@ -12,7 +12,7 @@ use serde::Serialize;
 use sqlfleet_drivers::blocking;
 use sqlfleet_engine::operations::{Caller, Method, Operation, Problem, Role, Route, Visitor, visit_all};
 
-use crate::{Api, events, openapi, requests, rows};
+use crate::{Api, events, metrics, openapi, requests, rows};
 
 pub const OPENAPI: Route = Route::new(Method::Get, "/v1/openapi.json", Role::Reader);
 
@@ -25,6 +25,7 @@ pub fn router(api: Arc<Api>) -> Router {
         .route(OPENAPI.path, get(document))
         .route(rows::ROUTE.path, get(rows::rows))
         .route(events::ROUTE.path, get(events::events))
+        .route(metrics::ROUTE.path, get(metrics::metrics))
         .route("/health", get(health))
         .route("/health/live", get("ok\n"))
         .fallback(unknown)

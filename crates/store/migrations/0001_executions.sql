@@ -41,6 +41,8 @@ create table saved_jobs (
     next_slot bigint,
     -- No slot up to this time fires again, whatever the clock or the schedule says later.
     fired_until bigint,
+    -- When it was last enabled again. It is not overdue for the time before.
+    enable_time bigint,
     workspace text not null default 'default',
     class text not null default 'background',
     -- The last slot that the capacity rejected, and when the capacity is next asked about it.
@@ -51,6 +53,46 @@ create table saved_jobs (
 create index saved_jobs_by_next_slot on saved_jobs (next_slot) where enabled = 1 and next_slot is not null;
 
 create index saved_jobs_by_name on saved_jobs (name);
+
+-- How each job's executions have ended, whatever is pruned. Apart, so that a narrow row takes the updates.
+create table job_counts (
+    job_key bigint primary key,
+    successful bigint not null,
+    failed bigint not null,
+    timed_out bigint not null,
+    -- Of the last two that were counted.
+    last_succeeded bigint not null,
+    previous_succeeded bigint not null
+) {clustered};
+
+-- The messages of alerts. `event` is JSON, and `state` is pending, sent or failed.
+create table outbox (
+    message_key bigint primary key,
+    id text not null unique,
+    alert text not null,
+    subject text not null,
+    event text not null,
+    event_time bigint not null,
+    -- Set if its subject has had too many messages. Until then, later events take the place of this one.
+    held_until bigint,
+    suppressed bigint not null default 0,
+    state text not null default 'pending',
+    attempts bigint not null default 0,
+    -- The end of a back-off, or of a sender's claim.
+    due_time bigint not null default 0,
+    error text
+);
+
+create index outbox_by_subject on outbox (alert, subject, message_key);
+create index outbox_pending on outbox (alert, message_key) where state = 'pending';
+
+-- What an alert last saw of overdue jobs or of a capacity, as JSON.
+create table alert_marks (
+    alert text not null,
+    subject text not null,
+    mark text not null,
+    primary key (alert, subject)
+);
 
 -- Schedules and the members of target groups as the views show them. Nothing else reads these two.
 create table shown_schedules (

@@ -9,7 +9,7 @@ use uuid::Uuid;
 use crate::capacity::defining;
 use crate::saved_jobs::{self, JobRecord, Saved};
 use crate::sql::{Bulk, Json, Transaction, params, row};
-use crate::{JobKey, Result, Store, Topic, firing, key_check, retiring, settings, views};
+use crate::{JobKey, Result, Store, Topic, alerts, firing, key_check, retiring, settings, views};
 
 impl Store {
     /// Makes the definitions equal `wanted`, and returns the jobs that start at once because of it.
@@ -31,6 +31,8 @@ impl Store {
             write_section(tx, "private_endpoints", &before.private_endpoints, &after.private_endpoints)?;
             write_section(tx, "servers", &before.servers, &after.servers)?;
             write_section(tx, "target_groups", &before.target_groups, &after.target_groups)?;
+            write_section(tx, "alerts", &before.alerts, &after.alerts)?;
+            alerts::forget_deleted(tx)?;
             defining::apply(tx, &saved.definitions, wanted, by)?;
             let starting = write_jobs(tx, saved, &wanted.jobs)?;
             views::record(tx, &saved.definitions, wanted)?;
@@ -42,9 +44,7 @@ impl Store {
 
     /// Returns the job as it was, if there is one.
     pub fn set_job_enabled(&self, name: &str, enabled: bool) -> Result<Option<JobRecord>> {
-        self.change_job(name, |tx, job| {
-            tx.execute("update saved_jobs set enabled = $2 where job_key = $1", params![job, enabled]).map(drop)
-        })
+        self.change_job(name, |tx, job| set_enabled(tx, job, enabled))
     }
 
     /// Returns the job as it was, if there was one.
@@ -128,12 +128,18 @@ fn write_jobs(tx: &mut Transaction<'_>, saved: &Saved, wanted: &BTreeMap<String,
 }
 
 fn update_job(tx: &mut Transaction<'_>, key: JobKey, job: &Job, version: u32, timing: Timing) -> Result<()> {
-    let sql = "update saved_jobs set description = $2, enabled = $3, version = $4, schedule = $5, schedule_time = $6,
-        next_slot = $7, workspace = $8, class = $9 where job_key = $1";
+    let sql = "update saved_jobs set description = $2, version = $3, schedule = $4, schedule_time = $5,
+        next_slot = $6, workspace = $7, class = $8 where job_key = $1";
     let (schedule, Timing { schedule_time, next_slot, .. }) = (job.schedule.as_ref().map(Json), timing);
     let Job { description, enabled, workspace, class, .. } = job;
-    let values = params![key, *description, *enabled, version, schedule, schedule_time, next_slot, *workspace, *class];
-    tx.execute(sql, values).map(drop)
+    let values = params![key, *description, version, schedule, schedule_time, next_slot, *workspace, *class];
+    tx.execute(sql, values)?;
+    set_enabled(tx, key, *enabled)
+}
+
+fn set_enabled(tx: &mut Transaction<'_>, job: JobKey, enabled: bool) -> Result<()> {
+    let sql = "update saved_jobs set enabled = $2, enable_time = $3 where job_key = $1 and enabled <> $2";
+    tx.execute(sql, params![job, enabled, tx.now]).map(drop)
 }
 
 fn delete_job(tx: &mut Transaction<'_>, job: JobKey) -> Result<()> {
@@ -142,6 +148,7 @@ fn delete_job(tx: &mut Transaction<'_>, job: JobKey) -> Result<()> {
         "delete from scripts where script_key in (select script_key from job_steps where job_key = $1)",
         "delete from job_steps where job_key = $1",
         "delete from shown_schedules where job_name = (select name from saved_jobs where job_key = $1)",
+        "delete from job_counts where job_key = $1",
         "delete from saved_jobs where job_key = $1",
     ];
     deletes.into_iter().try_for_each(|sql| tx.execute(sql, params![job]).map(drop))

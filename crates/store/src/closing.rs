@@ -3,6 +3,7 @@
 use sqlfleet_core::failure::{Cause, Failure};
 use sqlfleet_core::lifecycle::Lifecycle;
 
+use crate::alerts::endings;
 use crate::sql::{Json, Transaction, params};
 use crate::{ExecutionKey, Result, StepKey, Store, Tally, Topic, history, look, starting};
 
@@ -75,8 +76,10 @@ fn end_execution(tx: &mut Transaction<'_>, execution: ExecutionKey, canceled: bo
     let mut endings = tx.all(sql, params![execution], |row| row.get())?;
     endings.extend(was_cut_short.then_some(Lifecycle::Canceled));
     let lifecycle = Lifecycle::of_parent(&endings, canceled);
-    let sql = "update executions set lifecycle = $2, end_time = $3 where execution_key = $1";
-    tx.execute(sql, params![execution, lifecycle, tx.now])?;
+    let sql = "update executions set lifecycle = $2, end_time = $3 where execution_key = $1 returning job_key";
+    if let Some(job) = tx.one(sql, params![execution, lifecycle, tx.now])? {
+        endings::record(tx, job, execution, lifecycle)?;
+    }
     // Any other may be retried, and then needs them.
     if lifecycle.lets_job_go_on() {
         tx.execute("delete from expansions where execution_key = $1", params![execution])?;

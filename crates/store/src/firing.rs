@@ -5,6 +5,7 @@ use sqlfleet_core::definitions::Timing;
 use sqlfleet_core::schedule::Schedule;
 use uuid::Uuid;
 
+use crate::alerts::overdue;
 use crate::capacity::admitting::{self, Applicant};
 use crate::sql::{Transaction, params};
 use crate::starting::{self, Start};
@@ -35,10 +36,13 @@ impl Store {
 
 pub(crate) fn pause(tx: &mut Transaction<'_>, paused: bool) -> Result<()> {
     tx.ring(Topic::Work);
+    if !paused && is_paused(tx)? {
+        overdue::note_resume(tx)?;
+    }
     settings::set(tx, PAUSED, &paused)
 }
 
-fn is_paused(tx: &mut Transaction<'_>) -> Result<bool> {
+pub(crate) fn is_paused(tx: &mut Transaction<'_>) -> Result<bool> {
     Ok(settings::get(tx, PAUSED)?.unwrap_or(false))
 }
 
@@ -52,7 +56,11 @@ pub(crate) fn fire(tx: &mut Transaction<'_>) -> Result<()> {
     if is_paused(tx)? {
         return Ok(());
     }
-    for job in saved_jobs::due(tx, tx.now + LONGEST_HOLD, MOST_AT_ONCE)? {
+    let due = saved_jobs::due(tx, tx.now + LONGEST_HOLD, MOST_AT_ONCE)?;
+    if let Some(earliest) = due.iter().filter_map(|job| job.timing.next_slot).min() {
+        overdue::before_firing(tx, earliest)?;
+    }
+    for job in due {
         let (Some(schedule), Timing { schedule_time: Some(saved), next_slot: Some(slot), .. }) =
             (&job.schedule, job.timing)
         else {

@@ -1,14 +1,12 @@
 //! Which key the stored secrets are encrypted with. The key itself is never here.
 
-use sqlfleet_core::definitions::Password;
-
 use crate::sql::{Transaction, params};
-use crate::{Result, Store, registry, settings};
+use crate::{Result, Store, settings};
 
 pub(crate) const SETTING: &str = "key_check";
 
 impl Store {
-    /// The key's check value, or `None` while no credential, private endpoint or job's current version holds a secret.
+    /// The key's check value, or `None` while no definition and no job's current version holds a secret.
     pub fn key_check(&self) -> Result<Option<String>> {
         self.read(|tx| if holds_secrets(tx)? { settings::get(tx, SETTING) } else { Ok(None) })
     }
@@ -19,9 +17,6 @@ fn holds_secrets(tx: &mut Transaction<'_>) -> Result<bool> {
         join job_steps s on s.job_key = j.job_key and s.version = j.version
         join scripts c on c.script_key = s.script_key
         where c.sealed is not null limit 1";
-    let registry = registry::registry(tx)?;
-    let passwords = registry.credentials.into_values().filter_map(|credential| credential.password);
-    let keys = registry.private_endpoints.into_values().map(|endpoint| endpoint.private_key);
-    Ok(passwords.chain(keys).any(|secret| matches!(secret, Password::Sealed(_)))
-        || tx.first::<i64>(sql, params![])?.is_some())
+    let of_definitions = "select name from definitions where body like '%\"sealed\":\"%' limit 1";
+    Ok(tx.first::<String>(of_definitions, params![])?.is_some() || tx.first::<i64>(sql, params![])?.is_some())
 }

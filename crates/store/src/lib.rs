@@ -4,6 +4,7 @@
 //! read and then write with no further locking. Calls block.
 
 mod agents;
+mod alerts;
 mod applying;
 mod audit;
 mod backup;
@@ -22,6 +23,7 @@ mod permits;
 mod planning;
 mod pruning;
 mod purging;
+mod readings;
 mod registry;
 mod reopening;
 mod rescue;
@@ -43,6 +45,7 @@ use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
 pub use agents::{NewAgent, Resident};
+pub use alerts::{Message, MessageRecord, MessageState, SENDING_TAKES_AT_MOST, SendFailure};
 pub use audit::AuditEntry;
 pub use backup::{BackedUp, BackupError, Restored, Since, back_up};
 pub use capacity::{
@@ -59,6 +62,7 @@ pub use permits::Permit;
 pub use planning::{Planned, PlannedServer, Unresolved};
 pub use pruning::Retention;
 pub use purging::{Before, Ended};
+pub use readings::{JobCounts, QueueDepth, Readings, Sessions};
 pub use saved_jobs::{JobRecord, Saved};
 use sql::Dialect;
 pub use sql::postgres_connection::{PostgresHost, PostgresLocation};

@@ -5,7 +5,7 @@ use sqlfleet_core::AgentId;
 use sqlfleet_core::limits::{Hand, fair_shares};
 
 use crate::sql::{Transaction, params};
-use crate::{Result, Topic};
+use crate::{Result, Sessions, Topic};
 
 /// Starts the identity of a limit that is no server's.
 const OF_STEP: &str = "step ";
@@ -138,6 +138,12 @@ impl<'a> Table<'a> {
     fn others(&self) -> impl Iterator<Item = (usize, &Party)> {
         self.parties.iter().enumerate().filter(|(at, _)| *at != self.me)
     }
+}
+
+pub(crate) fn sessions(tx: &mut Transaction<'_>) -> Result<Vec<Sessions>> {
+    let sql =
+        "select identity, cast(sum(held) as bigint) from permits where identity not like $1 || '%' group by identity";
+    tx.all(sql, params![OF_STEP], |row| Ok(Sessions { identity: row.get()?, held: row.get()? }))
 }
 
 /// A dead agent's statements may run on, so its sessions count until [`forget`].

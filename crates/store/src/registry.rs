@@ -28,6 +28,7 @@ pub(crate) fn registry(tx: &mut Transaction<'_>) -> Result<Registry> {
         private_endpoints: section(tx, "private_endpoints")?,
         servers: section(tx, "servers")?,
         target_groups: section(tx, "target_groups")?,
+        alerts: section(tx, "alerts")?,
     })
 }
 
@@ -35,7 +36,7 @@ pub(crate) fn only_servers(tx: &mut Transaction<'_>) -> Result<Registry> {
     Ok(Registry { servers: section(tx, "servers")?, ..Registry::default() })
 }
 
-fn section<T: DeserializeOwned>(tx: &mut Transaction<'_>, kind: &str) -> Result<BTreeMap<String, T>> {
+pub(crate) fn section<T: DeserializeOwned>(tx: &mut Transaction<'_>, kind: &str) -> Result<BTreeMap<String, T>> {
     let sql = "select name, body from definitions where kind = $1";
     Ok(tx.all(sql, params![kind], |row| Ok((row.get()?, row.json()?)))?.into_iter().collect())
 }

@@ -7,7 +7,7 @@ use sqlfleet_core::attempt::Attempt;
 use sqlfleet_core::lifecycle::Lifecycle;
 use sqlfleet_core::target::{Place, Unlisted};
 
-use crate::sql::{Row, params};
+use crate::sql::{Row, Transaction, params};
 use crate::{Result, ServerKey, StepKey, Store, StoreError, purging};
 
 #[derive(Clone, Debug)]
@@ -68,50 +68,52 @@ impl Store {
         step: StepKey,
         filter: Filter,
         places: std::ops::Range<i64>,
-        mut visit: impl FnMut(TargetExecution<'_>),
+        visit: impl FnMut(TargetExecution<'_>),
     ) -> Result<bool> {
-        self.stream(|tx| {
-            purging::check_is_kept(tx, step)?;
-            let sql = "select server_key, name, place, identity from step_servers where step_key = $1";
-            let servers =
-                tx.all(sql, params![step], |row| Ok((row.get()?, (row.get()?, row.optional_json()?, row.get()?))))?;
-            let servers: HashMap<ServerKey, (String, Option<Place>, Option<String>)> = servers.into_iter().collect();
-            let (mut current, mut earlier_attempts) = (0_i64, Vec::new());
-            tx.dialect.for_each(
-                TARGETS,
-                params![step, filter == Filter::All, places.start, places.end],
-                &mut |mut row| {
-                    let (ordinal, _sequence, server): (i64, i64, Option<ServerKey>) =
-                        (row.get()?, row.get()?, row.get()?);
-                    if std::mem::replace(&mut current, ordinal) != ordinal {
-                        earlier_attempts.clear();
-                    }
-                    let attempt = attempt(&mut row)?;
-                    let Some(server) = server else {
-                        earlier_attempts.push(attempt);
-                        return Ok(());
-                    };
-                    let (server, place, identity) =
-                        servers.get(&server).ok_or_else(|| StoreError::Damaged("a target has no server".to_owned()))?;
-                    visit(TargetExecution {
-                        server,
-                        place: place.as_ref().zip(identity.as_deref()),
-                        database: row.get()?,
-                        unlisted: row.optional_json()?,
-                        lifecycle: row.get()?,
-                        attempts: row.get()?,
-                        next_attempt_start_time: row.get()?,
-                        outcome: attempt,
-                        earlier_attempts: std::mem::take(&mut earlier_attempts),
-                    });
-                    Ok(())
-                },
-            )?;
-            let sql = "select ordinal from target_executions where step_key = $1 and ordinal > $2
-                       union all select ordinal from queue where step_key = $1 and ordinal > $2 limit 1";
-            Ok(tx.first::<i64>(sql, params![step, places.end])?.is_some())
-        })
+        self.stream(|tx| visit_some(tx, step, filter, places, visit))
     }
+}
+
+pub(crate) fn visit_some(
+    tx: &mut Transaction<'_>,
+    step: StepKey,
+    filter: Filter,
+    places: std::ops::Range<i64>,
+    mut visit: impl FnMut(TargetExecution<'_>),
+) -> Result<bool> {
+    purging::check_is_kept(tx, step)?;
+    let sql = "select server_key, name, place, identity from step_servers where step_key = $1";
+    let servers = tx.all(sql, params![step], |row| Ok((row.get()?, (row.get()?, row.optional_json()?, row.get()?))))?;
+    let servers: HashMap<ServerKey, (String, Option<Place>, Option<String>)> = servers.into_iter().collect();
+    let (mut current, mut earlier_attempts) = (0_i64, Vec::new());
+    tx.dialect.for_each(TARGETS, params![step, filter == Filter::All, places.start, places.end], &mut |mut row| {
+        let (ordinal, _sequence, server): (i64, i64, Option<ServerKey>) = (row.get()?, row.get()?, row.get()?);
+        if std::mem::replace(&mut current, ordinal) != ordinal {
+            earlier_attempts.clear();
+        }
+        let attempt = attempt(&mut row)?;
+        let Some(server) = server else {
+            earlier_attempts.push(attempt);
+            return Ok(());
+        };
+        let (server, place, identity) =
+            servers.get(&server).ok_or_else(|| StoreError::Damaged("a target has no server".to_owned()))?;
+        visit(TargetExecution {
+            server,
+            place: place.as_ref().zip(identity.as_deref()),
+            database: row.get()?,
+            unlisted: row.optional_json()?,
+            lifecycle: row.get()?,
+            attempts: row.get()?,
+            next_attempt_start_time: row.get()?,
+            outcome: attempt,
+            earlier_attempts: std::mem::take(&mut earlier_attempts),
+        });
+        Ok(())
+    })?;
+    let sql = "select ordinal from target_executions where step_key = $1 and ordinal > $2
+               union all select ordinal from queue where step_key = $1 and ordinal > $2 limit 1";
+    Ok(tx.first::<i64>(sql, params![step, places.end])?.is_some())
 }
 
 fn attempt(row: &mut Row<'_>) -> Result<Attempt> {

@@ -1,6 +1,7 @@
 //! What a fleet file defines, once it has been checked: paths are absolute, and every name that is referred to exists,
 //! in the spelling of its definition.
 
+mod alert;
 mod capacity;
 mod change;
 mod job;
@@ -12,6 +13,7 @@ mod target_group;
 use std::collections::BTreeMap;
 
 use crate::failure::{Cause, Failure};
+pub use alert::{Alert, Email, Receiver, Webhook, WebhookFormat};
 pub use capacity::{Capacity, DEFAULT, Workspace};
 pub use change::{Change, Timing, changes};
 pub use job::{Job, JobOutput, JobStep, StoredScript};
@@ -35,6 +37,7 @@ pub struct Registry {
     pub private_endpoints: BTreeMap<String, PrivateEndpoint>,
     pub servers: BTreeMap<String, Server>,
     pub target_groups: BTreeMap<String, TargetGroup>,
+    pub alerts: BTreeMap<String, Alert>,
 }
 
 /// An older version of a job, or a catalogue, can name what is not defined.

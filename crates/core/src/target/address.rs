@@ -165,3 +165,8 @@ impl Endpoint {
 pub(super) fn is_loopback_host(host: &str) -> bool {
     host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
 }
+
+/// For a URL of any scheme.
+pub fn is_on_loopback(url: &url::Url) -> bool {
+    is_loopback_host(url.host_str().unwrap_or_default().trim_matches(['[', ']']))
+}

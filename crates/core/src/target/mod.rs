@@ -10,7 +10,7 @@ mod selector;
 mod server_url;
 mod url_parts;
 
-pub use address::{Address, ClientCertificate, Endpoint, SslMode};
+pub use address::{Address, ClientCertificate, Endpoint, SslMode, is_on_loopback};
 pub use error::SelectorError;
 pub use exclude::Exclude;
 pub use pattern::Pattern;

@@ -114,7 +114,7 @@ impl Fleet {
         credential.password.as_ref().map(read).transpose()
     }
 
-    pub(super) fn read_secret(&self, what: &str, secret: &Password) -> Result<SecretString, Failure> {
+    pub(crate) fn read_secret(&self, what: &str, secret: &Password) -> Result<SecretString, Failure> {
         let missing = |place: &str, why: &dyn std::fmt::Display| {
             Failure::new(Cause::NoPassword, format!("{what} is in {place}: {why}"))
                 .with_hint(format!("provide it to the process that runs the job, on {}", self.machine))

@@ -12,7 +12,7 @@ use sqlfleet_store::{Saved, StoreError};
 
 use super::problems::Problems;
 use super::read::{self, Draft};
-use super::{Document, FleetFile, Invalid, Kind, checks, debts, export, login_checks, rights, secrets};
+use super::{Document, FleetFile, Invalid, Kind, checks, debts, export, export_alerts, login_checks, rights, secrets};
 use crate::{KeyError, Service};
 
 /// A try is lost only to another process's change.
@@ -160,6 +160,7 @@ fn differences(saved: &Saved, wanted: &Definitions, warnings: &mut Vec<String>) 
             ..describe(Kind::Job, &change, export::job)
         });
     }
+    all.extend(changes(&before.alerts, &after.alerts).map(|it| describe(Kind::Alert, &it, export_alerts::alert)));
     all
 }
 

@@ -11,7 +11,7 @@ use sqlfleet_core::definitions::{
 use sqlfleet_core::retry::RetryPolicy;
 use sqlfleet_core::schedule::{Missed, Rhythm, Schedule, Zone};
 
-use super::Document;
+use super::{Document, export_alerts};
 
 pub fn definitions(Definitions { registry, capacities, workspaces, jobs }: &Definitions) -> Document {
     Document::map([
@@ -22,6 +22,7 @@ pub fn definitions(Definitions { registry, capacities, workspaces, jobs }: &Defi
         ("capacities", named(&without_untouched_default(capacities), capacity)),
         ("workspaces", named(&without_untouched_default(workspaces), workspace)),
         ("jobs", named(jobs, job)),
+        ("alerts", named(&registry.alerts, export_alerts::alert)),
     ])
 }
 
@@ -49,7 +50,7 @@ pub fn private_endpoint(
     ])
 }
 
-fn secret(secret: &Password) -> Document {
+pub fn secret(secret: &Password) -> Document {
     Document::map([match secret {
         Password::Env(name) => ("env", text(name)),
         Password::File(path) => ("file", text(path)),
@@ -203,14 +204,14 @@ fn named<T>(items: &BTreeMap<String, T>, write: impl Fn(&T) -> Document) -> Opti
     Document::Map(items.iter().map(|(name, item)| (name.clone(), write(item))).collect()).unless_empty()
 }
 
-fn text(value: impl ToString) -> Option<Document> {
+pub fn text(value: impl ToString) -> Option<Document> {
     Some(Document::of(value.to_string()))
 }
 
-fn duration(duration: Duration) -> Option<Document> {
+pub fn duration(duration: Duration) -> Option<Document> {
     text(humantime::format_duration(duration))
 }
 
-fn unless<T: PartialEq>(value: T, usual: T) -> Option<T> {
+pub fn unless<T: PartialEq>(value: T, usual: T) -> Option<T> {
     (value != usual).then_some(value)
 }

@@ -4,11 +4,12 @@
 
 use std::collections::BTreeSet;
 
-use sqlfleet_core::definitions::{Databases, JobStep, Member, Registry, folded};
+use sqlfleet_core::definitions::{Databases, Email, JobStep, Member, Receiver, Registry, folded};
 
 use super::problems::{Problems, quotable};
 use super::read::Draft;
 use super::{Kind, checks};
+use crate::alerts::email;
 
 pub fn check(draft: &Draft, problems: &Problems) {
     let registry = &draft.definitions.registry;
@@ -23,6 +24,13 @@ pub fn check(draft: &Draft, problems: &Problems) {
         {
             let server = quotable(server).unwrap_or_else(|| "so".to_owned());
             report(Kind::Credential, name, 0, format!("servers: no server is named {server}"));
+        }
+    }
+    for (name, alert) in &registry.alerts {
+        if let Receiver::Email(Email { credential: Some(credential), .. }) = &alert.receiver
+            && let Err(why) = email::login(registry, credential)
+        {
+            report(Kind::Alert, name, 0, why);
         }
     }
     for (name, server) in &registry.servers {

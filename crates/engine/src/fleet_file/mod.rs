@@ -19,6 +19,7 @@ mod checks;
 mod debts;
 mod document;
 mod export;
+mod export_alerts;
 mod field;
 mod login_checks;
 mod problems;
@@ -65,6 +66,7 @@ pub enum Kind {
     Capacity,
     Workspace,
     Job,
+    Alert,
 }
 
 /// A file that is well-formed YAML. What it says is checked when it is applied.

@@ -1,7 +1,7 @@
 //! Encrypts the passwords that a file gives.
 
 use secrecy::ExposeSecret;
-use sqlfleet_core::definitions::{Definitions, Password, Registry, StoredScript};
+use sqlfleet_core::definitions::{Definitions, Password, Receiver, Registry, StoredScript, Webhook};
 
 use super::read::{Draft, Place};
 use super::{ApplyError, Kind};
@@ -36,9 +36,10 @@ pub fn seal(draft: &mut Draft, saved: &Definitions, keyring: &Keyring) -> Result
 }
 
 /// The saved secret that the one at `place` would replace. Steps are matched by name, as they may have moved.
-fn stored_for<'a>(saved: &'a Definitions, draft: &Definitions, (kind, name, position): &Place) -> Option<&'a String> {
+fn stored_for<'a>(saved: &'a Definitions, draft: &Definitions, place: &Place) -> Option<&'a String> {
+    let (kind, name, position) = place;
     if *kind != Kind::Job {
-        return stored_in(&saved.registry, *kind, name);
+        return stored_in(&saved.registry, place);
     }
     let step_name = &draft.jobs.get(name)?.steps.get(*position)?.0.name;
     saved.jobs.get(name)?.steps.iter().find(|(step, _)| step.name == *step_name)?.1.sealed.as_ref()
@@ -50,6 +51,13 @@ fn put(definitions: &mut Definitions, (kind, name, position): &Place, sealed: St
         definitions.registry.credentials.get_mut(name).expect(READ).password = Some(Password::Sealed(sealed));
     } else if *kind == Kind::PrivateEndpoint {
         definitions.registry.private_endpoints.get_mut(name).expect(READ).private_key = Password::Sealed(sealed);
+    } else if *kind == Kind::Alert {
+        let receiver = &mut definitions.registry.alerts.get_mut(name).expect(READ).receiver;
+        let Receiver::Webhook(webhook) = receiver else { unreachable!("only a webhook has secrets of its own") };
+        match *position {
+            Webhook::URL => webhook.url = Password::Sealed(sealed),
+            _ => webhook.signing_key = Some(Password::Sealed(sealed)),
+        }
     } else {
         definitions.jobs.get_mut(name).expect(READ).steps[*position].1.sealed = Some(sealed);
     }
@@ -57,19 +65,28 @@ fn put(definitions: &mut Definitions, (kind, name, position): &Place, sealed: St
 
 fn all_sealed(definitions: &Definitions) -> impl Iterator<Item = (Kind, &String, &String)> {
     let registry = &definitions.registry;
-    let credentials = registry.credentials.keys().map(|name| (Kind::Credential, name));
-    let owners = credentials.chain(registry.private_endpoints.keys().map(|name| (Kind::PrivateEndpoint, name)));
-    let passwords = owners.filter_map(|(kind, name)| Some((kind, name, stored_in(registry, kind, name)?)));
+    let credentials = registry.credentials.keys().map(|name| (Kind::Credential, name, 0));
+    let endpoints = registry.private_endpoints.keys().map(|name| (Kind::PrivateEndpoint, name, 0));
+    let webhooks =
+        registry.alerts.keys().flat_map(|name| [Webhook::URL, Webhook::SIGNING_KEY].map(|at| (Kind::Alert, name, at)));
+    let places = credentials.chain(endpoints).chain(webhooks);
+    let passwords =
+        places.filter_map(|(kind, name, at)| Some((kind, name, stored_in(registry, &(kind, name.clone(), at))?)));
     let scripts = definitions.jobs.iter().flat_map(|(name, job)| {
         job.steps.iter().filter_map(move |(_, StoredScript { sealed, .. })| Some((Kind::Job, name, sealed.as_ref()?)))
     });
     passwords.chain(scripts)
 }
 
-/// The encrypted password of a credential, or key of a private endpoint.
-pub fn stored_in<'a>(registry: &'a Registry, kind: Kind, name: &str) -> Option<&'a String> {
+/// The encrypted password of a credential, key of a private endpoint, or URL or key of a webhook.
+pub fn stored_in<'a>(registry: &'a Registry, (kind, name, position): &Place) -> Option<&'a String> {
     let secret = match kind {
         Kind::PrivateEndpoint => &registry.private_endpoints.get(name)?.private_key,
+        Kind::Alert => match &registry.alerts.get(name)?.receiver {
+            Receiver::Webhook(webhook) if *position == Webhook::URL => &webhook.url,
+            Receiver::Webhook(webhook) => webhook.signing_key.as_ref()?,
+            Receiver::Email(_) => return None,
+        },
         _ => registry.credentials.get(name)?.password.as_ref()?,
     };
     if let Password::Sealed(sealed) = secret { Some(sealed) } else { None }

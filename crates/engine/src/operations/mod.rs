@@ -5,6 +5,7 @@
 
 mod ad_hoc;
 mod agents;
+mod alerts;
 mod capacities;
 mod endpoints;
 mod executions;
@@ -28,6 +29,7 @@ use sqlfleet_core::target::Environment;
 use crate::Service;
 pub use ad_hoc::{AdHoc, Draft, PlannedRun, Started};
 pub use agents::*;
+pub use alerts::*;
 pub use capacities::*;
 pub use endpoints::*;
 pub use executions::*;
@@ -82,6 +84,7 @@ pub fn visit_all(visitor: &mut impl Visitor) {
         ListCapacities, GetCapacity, ListTimepoints, GetTimepoint, ListCharges, ListCapacityEvents, ListRejections,
         PauseCapacity, ResumeCapacity, ResizeCapacity, ForgiveCapacity,
         ListAgents, ResizeAgents, PauseSchedules, ResumeSchedules,
+        ListAlerts, TestAlert,
         WhoAmI, CreateToken, ListTokens, RevokeToken, ListAudit, RotateKey,
     );
 }

@@ -8,7 +8,7 @@ use super::events::{self, CapacityAction};
 use crate::sql::{Bulk, Json, Row, Transaction, params, row};
 use crate::{Result, StoreError};
 
-pub(super) struct Books {
+pub(crate) struct Books {
     pub key: i64,
     pub name: String,
     pub account: Account,

@@ -11,7 +11,7 @@ mod events;
 mod history;
 mod managing;
 pub(crate) mod pruning;
-mod status;
+pub(crate) mod status;
 
 pub use admitting::CapacityLimitExceeded;
 pub use charging::{Charge, Payer};

@@ -70,6 +70,11 @@ impl Store {
         self.statuses(None)
     }
 
+    /// Finding those reads a day's charges.
+    pub fn capacities_without_consumers(&self) -> Result<Vec<CapacityStatus>> {
+        self.read(|tx| defined(tx, None)?.iter().map(|(books, it)| without_consumers(tx, books, it)).collect())
+    }
+
     pub fn capacity(&self, name: &str) -> Result<CapacityStatus> {
         self.statuses(Some(name))?.pop().ok_or_else(|| StoreError::NoSuchCapacity(name.to_owned()))
     }
@@ -88,14 +93,18 @@ impl Store {
     }
 }
 
-fn defined(tx: &mut Transaction<'_>, only: Option<&str>) -> Result<Vec<(Books, Capacity)>> {
+pub(crate) fn defined(tx: &mut Transaction<'_>, only: Option<&str>) -> Result<Vec<(Books, Capacity)>> {
     let sql = "select capacity_key, name, account, definition from capacities
                where definition is not null and folded_name = coalesce($1, folded_name) order by folded_name";
     let now = tx.now;
     tx.all(sql, params![only.map(folded)], |row| Ok((Books::read(row, now)?, row.json()?)))
 }
 
-fn status(tx: &mut Transaction<'_>, books: &Books, capacity: &Capacity) -> Result<CapacityStatus> {
+pub(crate) fn status(tx: &mut Transaction<'_>, books: &Books, capacity: &Capacity) -> Result<CapacityStatus> {
+    Ok(CapacityStatus { consumers: consumers(tx, books)?, ..without_consumers(tx, books, capacity)? })
+}
+
+fn without_consumers(tx: &mut Transaction<'_>, books: &Books, capacity: &Capacity) -> Result<CapacityStatus> {
     let (account, ledger) = (&books.account, &books.account.ledger);
     let [percent_10m, percent_60m, percent_24h] = Window::ALL.map(|window| ledger.percent(window));
     let unless_now = |end: Timepoint| (end > ledger.now()).then(|| account.time_of(end));
@@ -117,7 +126,7 @@ fn status(tx: &mut Transaction<'_>, books: &Books, capacity: &Capacity) -> Resul
         debt_ends: unless_now(ledger.debt_ends()),
         surge_ends: unless_now(ledger.surge_ends()),
         workspaces: workspaces(tx, books)?,
-        consumers: consumers(tx, books)?,
+        consumers: Vec::new(),
     })
 }
 

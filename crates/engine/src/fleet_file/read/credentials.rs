@@ -15,7 +15,8 @@ impl Reader<'_> {
         let fields = field.secret().fields(KEYS)?;
         self.draft.lines.insert((Kind::Credential, name.to_owned(), 0), field.line);
         fields.at_most_one_of(&["password", "managed_identity"]);
-        let password = fields.get("password").and_then(|password| self.secret(Kind::Credential, name, password));
+        let password =
+            fields.get("password").and_then(|password| self.secret((Kind::Credential, name.to_owned(), 0), password));
         let managed_identity = fields.get("managed_identity").map(client_id);
         let client_certificate = self.client_certificate(&fields);
         // Servers come later in the file, so `login_checks` sees that they exist.

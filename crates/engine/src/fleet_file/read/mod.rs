@@ -2,6 +2,7 @@
 //!
 //! A value with an error gives way to its default, or is left out, so that the rest can still be checked.
 
+mod alerts;
 mod capacities;
 mod credentials;
 mod jobs;
@@ -25,8 +26,17 @@ use super::problems::Problems;
 use super::{FleetFile, Kind, ScriptFiles};
 use names::Names;
 
-const KEYS: &[&str] =
-    &["$schema", "credentials", "private_endpoints", "servers", "target_groups", "capacities", "workspaces", "jobs"];
+const KEYS: &[&str] = &[
+    "$schema",
+    "credentials",
+    "private_endpoints",
+    "servers",
+    "target_groups",
+    "capacities",
+    "workspaces",
+    "jobs",
+    "alerts",
+];
 
 /// A credential, a server, a group's member (includes first) or a job's step, by name and position.
 pub type Place = (Kind, String, usize);
@@ -76,6 +86,8 @@ pub fn read(file: &FleetFile, saved: &Saved, prune: bool, problems: &Problems) -
     let workspaces = reader.section(root.get("workspaces"), Kind::Workspace, workspaces, Reader::workspace);
     reader.draft.definitions.workspaces = reader.with_default(Kind::Workspace, workspaces);
     reader.draft.definitions.jobs = reader.section(root.get("jobs"), Kind::Job, jobs, Reader::job);
+    reader.draft.definitions.registry.alerts =
+        reader.section(root.get("alerts"), Kind::Alert, &registry.alerts, Reader::alert);
     reader.draft
 }
 

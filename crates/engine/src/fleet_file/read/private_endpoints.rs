@@ -52,7 +52,7 @@ impl Reader<'_> {
             let hint = |why| format!("{why}; a path is written {{ file: PATH }}");
             field.accept(check_private_key(field.text()?).map_err(hint))?;
         }
-        self.secret(Kind::PrivateEndpoint, name, field)
+        self.secret((Kind::PrivateEndpoint, name.to_owned(), 0), field)
     }
 }
 

@@ -1,22 +1,23 @@
-//! A credential's password or a private endpoint's key: a value, or where to find one.
+//! A password, a private endpoint's key, or a webhook's URL or key: a value, or where to find one.
 
 use sqlfleet_core::definitions::Password;
 
-use super::Reader;
+use super::{Place, Reader};
 use crate::fleet_file::field::Field;
-use crate::fleet_file::{Kind, secrets};
+use crate::fleet_file::secrets;
 
 const KEYS: &[&str] = &["env", "file", "stored"];
 
 impl Reader<'_> {
-    pub(super) fn secret(&mut self, kind: Kind, name: &str, field: Field<'_>) -> Option<Password> {
+    pub(super) fn secret(&mut self, place: Place, field: Field<'_>) -> Option<Password> {
+        let name = &place.1;
         if !field.is_mapping() {
             let text = field.any_text()?;
             if text.starts_with("${") && text.ends_with('}') {
                 let mend = "a variable is written { env: NAME }";
                 self.draft.warnings.push(format!("the {} of {name} is taken letter for letter; {mend}", field.key));
             }
-            self.draft.secrets.insert((kind, name.to_owned(), 0), text.into());
+            self.draft.secrets.insert(place, text.into());
             return Some(Password::Sealed(String::new()));
         }
         let source = field.fields(KEYS)?.one_of(KEYS)?;
@@ -26,7 +27,7 @@ impl Reader<'_> {
                 _ => source.refuse("give the variable's name alone, in letters, digits and underscores"),
             },
             "file" => self.path(source).map(Password::File),
-            _ => match (source.flag()?, secrets::stored_in(&self.saved.definitions.registry, kind, name)) {
+            _ => match (source.flag()?, secrets::stored_in(&self.saved.definitions.registry, &place)) {
                 (true, Some(sealed)) => Some(Password::Sealed(sealed.clone())),
                 (true, None) => {
                     source.refuse(format_args!("this job database stores no {} for {name}; give one", field.key))
@@ -38,10 +39,12 @@ impl Reader<'_> {
         }
     }
 
-    /// Paths are stored and shown as they are, so a key that was pasted in the place of one is refused.
+    /// Paths are stored and shown as they are, so a key or a URL that was pasted in the place of one is refused.
     pub(super) fn path(&self, field: Field<'_>) -> Option<String> {
         match field.text()? {
-            text if text.contains("-----BEGIN") => field.refuse("give the path of a file, not what it holds"),
+            text if text.contains("-----BEGIN") || text.contains("://") => {
+                field.refuse("give the path of a file, not what it holds")
+            }
             path => Some(self.folder.join(path).display().to_string()),
         }
     }

@@ -1,0 +1,173 @@
+//! What an alert tells of, and its wording.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::capacity::Stage;
+use crate::failure::Failure;
+use crate::summary::FailureGroup;
+
+/// The most causes, jobs or consumers that one message names.
+pub const MOST_NAMED: usize = 5;
+const LONGEST_QUOTE: usize = 300;
+
+#[derive(Clone, Debug, Serialize, Deserialize, strum::EnumDiscriminants)]
+#[serde(tag = "event", rename_all = "snake_case")]
+#[strum_discriminants(
+    name(EventKind),
+    derive(PartialOrd, Ord, Serialize, Deserialize, strum::Display),
+    serde(rename_all = "snake_case"),
+    strum(serialize_all = "snake_case")
+)]
+pub enum Event {
+    Failed(Ending),
+    TimedOut(Ending),
+    Recovered(Ending),
+    Overdue { count: usize, jobs: Vec<OverdueJob> },
+    CapacityThreshold(Load),
+    CapacityStage(Load),
+    Test,
+}
+
+impl EventKind {
+    /// Those that an alert can be narrowed to.
+    pub const CHOICES: [Self; 6] =
+        [Self::Failed, Self::TimedOut, Self::Recovered, Self::Overdue, Self::CapacityThreshold, Self::CapacityStage];
+
+    pub fn is_of_capacity(self) -> bool {
+        matches!(self, Self::CapacityThreshold | Self::CapacityStage)
+    }
+}
+
+/// An execution, by the last step that it came to.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Ending {
+    pub job: String,
+    pub workspace: String,
+    pub execution: Uuid,
+    pub step: String,
+    pub targets: usize,
+    pub succeeded: usize,
+    /// The largest first.
+    pub causes: Vec<SharedCause>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SharedCause {
+    pub targets: usize,
+    /// As `server/database`.
+    pub examples: Vec<String>,
+    /// The first target's.
+    pub error: Failure,
+}
+
+impl From<FailureGroup> for SharedCause {
+    fn from(FailureGroup { count, examples, error, .. }: FailureGroup) -> Self {
+        let example = |(server, database)| one_line(&format!("{server}/{database}"), LONGEST_QUOTE);
+        let error = Failure { message: one_line(&error.message, LONGEST_QUOTE), hint: None, ..error };
+        Self { targets: count, examples: examples.into_iter().map(example).collect(), error }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct OverdueJob {
+    pub job: String,
+    pub workspace: String,
+    pub due_time: Timestamp,
+}
+
+/// How a capacity stands.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Load {
+    pub capacity: String,
+    pub stage: Stage,
+    /// In percent.
+    pub utilisation: f64,
+    /// The largest first.
+    pub consumers: Vec<Use>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Use {
+    /// `None` for ad hoc runs.
+    pub job: Option<String>,
+    pub started_by: String,
+    pub workspace: String,
+    pub cu_seconds: f64,
+}
+
+impl Event {
+    pub fn kind(&self) -> EventKind {
+        self.into()
+    }
+
+    /// Events with the same subject share a limit on messages.
+    pub fn subject(&self) -> String {
+        match self {
+            Self::Failed(ending) | Self::TimedOut(ending) | Self::Recovered(ending) => format!("job {}", ending.job),
+            Self::CapacityThreshold(load) | Self::CapacityStage(load) => format!("capacity {}", load.capacity),
+            Self::Overdue { .. } | Self::Test => self.kind().to_string(),
+        }
+    }
+
+    pub fn title(&self) -> String {
+        let title = match self {
+            Self::Failed(ending) => ending.title("failed"),
+            Self::TimedOut(ending) => ending.title("timed out"),
+            Self::Recovered(ending) => ending.title("recovered"),
+            Self::Overdue { count: 1, jobs } if jobs.len() == 1 => format!("Job {} is overdue", jobs[0].job),
+            Self::Overdue { count, .. } => format!("{count} jobs are overdue"),
+            Self::CapacityThreshold(Load { capacity, utilisation, .. }) => {
+                format!("Capacity {capacity} is at {utilisation:.0}% of its budget")
+            }
+            Self::CapacityStage(Load { capacity, stage: Stage::None, .. }) => {
+                format!("Capacity {capacity} is no longer throttled")
+            }
+            Self::CapacityStage(Load { capacity, stage, .. }) => format!("Capacity {capacity} is in stage {stage}"),
+            Self::Test => "This is a test of a sqlfleet alert".to_owned(),
+        };
+        one_line(&title, LONGEST_QUOTE)
+    }
+
+    /// The lines below the title, the most telling first.
+    pub fn details(&self) -> Vec<String> {
+        let lines = match self {
+            Self::Failed(ending) | Self::TimedOut(ending) | Self::Recovered(ending) => ending.details(),
+            Self::Overdue { jobs, .. } => {
+                jobs.iter().map(|it| format!("{} was due at {:.0}.", it.job, it.due_time)).collect()
+            }
+            Self::CapacityThreshold(load) | Self::CapacityStage(load) => load.consumers.iter().map(Use::line).collect(),
+            Self::Test => Vec::new(),
+        };
+        lines.iter().map(|line| one_line(line, 2 * LONGEST_QUOTE)).collect()
+    }
+}
+
+impl Ending {
+    fn title(&self, what: &str) -> String {
+        format!("Job {} {what}: {} of {} targets succeeded", self.job, self.succeeded, self.targets)
+    }
+
+    fn details(&self) -> Vec<String> {
+        let cause = |SharedCause { targets, examples, error }: &SharedCause| {
+            format!("{targets} x {}: {error} (such as {})", error.cause, examples.join(", "))
+        };
+        let more = format!("At step {}. See `sqlfleet execution show {}`.", self.step, self.execution);
+        self.causes.iter().map(cause).chain([more]).collect()
+    }
+}
+
+impl Use {
+    fn line(&self) -> String {
+        let who = self.job.as_ref().map_or(format!("Ad hoc runs of {}", self.started_by), |job| format!("Job {job}"));
+        format!("{who} used {:.1} CU-seconds, in workspace {}.", self.cu_seconds, self.workspace)
+    }
+}
+
+/// Up to `most` characters, none of which can start a line or turn the text around.
+pub fn one_line(text: &str, most: usize) -> String {
+    let steers = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let plain = text.chars().map(|c| if steers(c) { ' ' } else { c });
+    if text.chars().count() > most { plain.take(most - 3).chain(['.'; 3]).collect() } else { plain.collect() }
+}

@@ -1,0 +1,91 @@
+//! Sends the outbox's messages. Each alert has a task of its own, so a slow receiver holds up only itself.
+
+pub(crate) mod email;
+pub(crate) mod webhook;
+mod wording;
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use sqlfleet_core::definitions::{Receiver, Registry};
+use sqlfleet_store::{Message, SENDING_TAKES_AT_MOST, SendFailure, StoreError};
+use tokio::task::JoinHandle;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use crate::{Fleet, Service};
+
+const LOOK_AGAIN: Duration = Duration::from_secs(1);
+
+impl Service {
+    /// Starts on no further message once `draining` is cancelled.
+    pub(crate) async fn keep_alerting(&self, senders: &mut Senders, draining: &CancellationToken) -> Infallible {
+        loop {
+            sleep(LOOK_AGAIN).await;
+            if !self.pulse.has_alerts.load(Relaxed) {
+                continue;
+            }
+            senders.0.retain(|_, sender| !sender.is_finished());
+            let due = self.call(|service| service.store.look_at_alerts()).await;
+            for alert in due.inspect_err(warn).unwrap_or_default() {
+                let (service, draining) = (self.clone(), draining.clone());
+                senders.0.entry(alert.clone()).or_insert_with(|| {
+                    tokio::spawn(async move { service.send_due(alert, draining).await.unwrap_or_else(|it| warn(&it)) })
+                });
+            }
+        }
+    }
+
+    async fn send_due(&self, alert: String, draining: CancellationToken) -> Result<(), StoreError> {
+        // Afresh, so that nothing goes to a receiver that has just been replaced.
+        let registry = self.call(|service| service.store.registry()).await?;
+        while !draining.is_cancelled() {
+            let (name, known) = (alert.clone(), registry.alerts.get(&alert).cloned());
+            let claimed = self.call(move |service| service.store.claim_message(&name, known.as_ref())).await?;
+            let Some((message, attempt)) = claimed else { break };
+            let (id, result) = (message.id, self.send(&registry, &message).await);
+            sqlfleet_hooks::reach("alert-sent");
+            match &result {
+                Ok(()) => tracing::info!(alert, %id, "alert sent"),
+                Err(error) => tracing::warn!(alert, %id, attempt, %error, "alert not sent"),
+            }
+            self.call(move |service| service.store.record_attempt(id, attempt, &result)).await?;
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn send(&self, registry: &Registry, message: &Message) -> Result<(), SendFailure> {
+        let alert = registry.alerts.get(&message.alert).ok_or("the alert was deleted")?;
+        let sending = async {
+            match &alert.receiver {
+                Receiver::Email(to) => email::send(self, registry, to, message).await,
+                Receiver::Webhook(to) => webhook::send(self, to, message).await,
+            }
+        };
+        let too_slow = |_| format!("the receiver gave no answer within {SENDING_TAKES_AT_MOST:?}");
+        timeout(SENDING_TAKES_AT_MOST, sending).await.map_err(too_slow)?
+    }
+
+    /// Reading secrets and certificates blocks.
+    async fn prepare<T: Send + 'static>(&self, prepare: impl FnOnce(&Fleet) -> T + Send + 'static) -> T {
+        self.call(move |service| prepare(&service.fleet)).await
+    }
+}
+
+/// By alert.
+#[derive(Default)]
+pub(crate) struct Senders(HashMap<String, JoinHandle<()>>);
+
+impl Senders {
+    /// Gives the messages on their way a moment to be recorded, or the next agent sends them again.
+    pub async fn finish(self) {
+        const PATIENCE: Duration = Duration::from_secs(2);
+        let _ = timeout(PATIENCE, futures_util::future::join_all(self.0.into_values())).await;
+    }
+}
+
+fn warn(error: &StoreError) {
+    tracing::warn!(%error, "alerts were not looked at");
+}

@@ -1,0 +1,50 @@
+//! Alerts: what raises them, and the outbox that holds each message until its receiver has it.
+
+mod capacities;
+pub(crate) mod endings;
+mod marks;
+mod outbox;
+pub(crate) mod overdue;
+mod sending;
+
+use std::collections::BTreeMap;
+
+use sqlfleet_core::definitions::Alert;
+
+use crate::sql::{Transaction, params};
+use crate::{Result, Store, registry};
+pub use outbox::{Message, MessageRecord, MessageState};
+pub use sending::{SENDING_TAKES_AT_MOST, SendFailure};
+
+type Alerts = BTreeMap<String, Alert>;
+
+impl Store {
+    /// Raises what comes about as time passes, and returns the alerts that have a message to send now. It writes only
+    /// if something is new.
+    pub fn look_at_alerts(&self) -> Result<Vec<String>> {
+        let observe = |tx: &mut Transaction<'_>| {
+            let alerts = defined(tx)?;
+            let mut findings = overdue::observe(tx, &alerts)?;
+            findings.extend(capacities::observe(tx, &alerts)?);
+            Ok((alerts, findings))
+        };
+        if !self.read(observe)?.1.is_empty() {
+            self.write(|tx| observe(tx).and_then(|(alerts, findings)| marks::record(tx, &alerts, findings)))?;
+        }
+        self.read(sending::alerts_with_due_messages)
+    }
+}
+
+fn defined(tx: &mut Transaction<'_>) -> Result<Alerts> {
+    registry::section(tx, "alerts")
+}
+
+/// Call after the definitions have changed.
+pub(crate) fn forget_deleted(tx: &mut Transaction<'_>) -> Result<()> {
+    let statements = [
+        "update outbox set state = 'failed', error = 'the alert was deleted'
+         where state = 'pending' and alert not in (select name from definitions where kind = 'alerts')",
+        "delete from alert_marks where alert not in (select name from definitions where kind = 'alerts')",
+    ];
+    statements.into_iter().try_for_each(|sql| tx.execute(sql, params![]).map(drop))
+}
