@@ -24,6 +24,7 @@ Exit codes:
   0    every target succeeded
   1    some target or server did not
   2    bad input; nothing ran
+  3    the capacity rejected it; nothing ran
   130  interrupted, after cancelling at the servers";
 
 /// Run SQL across a fleet of databases, and know what happened on each.
@@ -170,6 +171,9 @@ pub struct RunArgs {
     /// Let the script leave its target with USE, on SQL Server and MySQL
     #[arg(long)]
     pub allow_use: bool,
+    /// The workspace whose capacity admits the run, and pays for it [default: default]
+    #[arg(long, env = "SQLFLEET_WORKSPACE", value_name = "NAME")]
+    pub workspace: Option<String>,
 }
 
 #[derive(Args)]

@@ -12,6 +12,8 @@ pub enum Exit {
     Failure = 1,
     /// Nothing ran.
     BadInput = 2,
+    /// By the capacity. Nothing ran.
+    Rejected = 3,
     Interrupted = 130,
 }
 
@@ -56,7 +58,11 @@ impl Error {
 impl<E: Into<anyhow::Error>> From<E> for Error {
     fn from(error: E) -> Self {
         let error = error.into();
-        let is_unreachable = error.downcast_ref().is_some_and(|problem: &Problem| problem.status == 502);
-        Self { exit: if is_unreachable { Exit::Failure } else { Exit::BadInput }, error }
+        let exit = match error.downcast_ref::<Problem>() {
+            Some(problem) if problem.is_rejection() => Exit::Rejected,
+            Some(problem) if problem.status == 502 => Exit::Failure,
+            _ => Exit::BadInput,
+        };
+        Self { exit, error }
     }
 }

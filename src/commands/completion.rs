@@ -10,7 +10,7 @@ use sqlfleet_engine::output::{self, FileFormat, Format};
 use sqlfleet_engine::{CancellationToken, Execution, Run};
 use sqlfleet_server::Client;
 
-use super::{show, start};
+use super::{capacity, show, start};
 use crate::backend::Backend;
 use crate::exit::{Error, Exit, Outcome};
 use crate::output_file::OutputFile;
@@ -28,6 +28,7 @@ struct Ended {
 }
 
 pub fn here(backend: &Backend<'_>, run: &Run, file: Option<OutputFile>) -> Outcome {
+    capacity::say_if_delayed(run.admitted());
     let (started, to_cancel) = (Instant::now(), run.clone());
     let complete = async {
         tokio::select! {

@@ -43,6 +43,7 @@ fn request(args: &RunArgs, mode: Mode) -> Result<AdHoc> {
         mode,
         variables,
         allow_use: args.allow_use,
+        workspace: args.workspace.clone(),
         timeout_seconds: args.timeout.map(|timeout| timeout.as_secs_f64()),
         retries: args.retries,
         max_connections: args.max_connections,

@@ -27,7 +27,7 @@ pub fn look_at<T>(
     let (fleet, selection) = match &service {
         Some(service) => (
             service.fleet(),
-            context.call(service, &service.local_caller(), |call| call.selection(service, targets, excludes))?,
+            context.call(service, &service.local_caller(), |call| call.selection(service, targets, excludes, None))?,
         ),
         None => (&unsaved, Selection::of_urls(targets, excludes, &context.environment)?),
     };

@@ -6,6 +6,7 @@ mod exactly_once;
 mod identity;
 mod lease;
 mod mark;
+mod meter;
 mod mssql;
 mod mysql;
 mod net;
@@ -29,6 +30,7 @@ use sqlfleet_core::{AgentId, Engine};
 
 pub use identity::ManagedIdentity;
 pub use lease::Lease;
+pub use meter::Meter;
 pub use task::{Contact, Report, Task, Work};
 
 /// One login on one server.

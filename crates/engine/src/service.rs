@@ -58,6 +58,11 @@ impl Service {
         NewAgent { started_by: self.acts_for.as_deref().map_or(agent.started_by, str::to_owned), ..agent }
     }
 
+    /// Whom history names for what this service does.
+    pub(crate) fn user(&self) -> String {
+        self.as_agent().started_by
+    }
+
     pub fn fleet(&self) -> &Fleet {
         &self.fleet
     }
@@ -73,7 +78,13 @@ impl Service {
     }
 
     /// Records an ad hoc execution and its plan, under this process's lease.
-    pub(crate) fn start(&self, id: uuid::Uuid, mut program: Program, plan: Plan) -> Result<Run, StoreError> {
+    pub(crate) fn start(
+        &self,
+        id: uuid::Uuid,
+        mut program: Program,
+        plan: Plan,
+        workspace: &str,
+    ) -> Result<Run, StoreError> {
         if program.step.mode != Mode::ReadOnly {
             program.step.unmet_excludes = plan.idle_names().cloned().collect();
         }
@@ -82,11 +93,12 @@ impl Service {
             step_name: if program.step.mode == Mode::ReadOnly { "query" } else { "exec" }.to_owned(),
             step: program.step.clone(),
             script: StoredScript { text: std::mem::take(&mut program.masked_script), sealed: None },
+            workspace: workspace.to_owned(),
         };
         let mut plan = Planned { expansions: Vec::new(), ..plan.into() };
         schedule_retries(&mut plan.unresolved, &new.step, 0);
         let execution = self.under_new_lease(|| self.store.start(&self.as_agent(), &new, &plan))?;
-        Run::new(self, &execution, program)
+        Run::new(self, execution, program)
     }
 
     pub fn status(&self, execution: ExecutionKey) -> Result<Execution, StoreError> {

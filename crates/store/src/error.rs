@@ -33,6 +33,12 @@ pub enum StoreError {
     FromBackup,
     #[error("no job is named {0:?}; `sqlfleet job list` shows them")]
     NoSuchJob(String),
+    #[error("there is no capacity named {0:?}; `sqlfleet capacity list` shows them")]
+    NoSuchCapacity(String),
+    #[error("there is no workspace named {0:?}; `sqlfleet capacity list` shows them")]
+    NoSuchWorkspace(String),
+    #[error("{0}")]
+    CapacityLimitExceeded(Box<crate::CapacityLimitExceeded>),
     #[error("that job's versions are 1 to {0}")]
     NoSuchVersion(u32),
     #[error("another execution has the id {0}")]

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use sqlfleet_core::capacity::Class;
 use sqlfleet_core::lifecycle::Lifecycle;
 use sqlfleet_core::step::Mode;
 use uuid::Uuid;
@@ -24,6 +25,9 @@ pub struct Execution {
     pub create_time: Timestamp,
     pub start_time: Option<Timestamp>,
     pub end_time: Option<Timestamp>,
+    pub class: Class,
+    /// When the capacity let it start, if it had to wait.
+    pub delayed_until: Option<Timestamp>,
     /// Those that it has come to, so at least one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub steps: Vec<StepExecution>,
@@ -91,7 +95,8 @@ impl Store {
                 concat!(
                     "select execution_key from executions where execution_key < $1 and ",
                     $condition,
-                    " and ($3 = '' or $3 <> replace($3, $4 || 'default' || $4, '')) order by execution_key desc limit $2"
+                    " and ($3 = '' or lower($3) <> replace(lower($3), $4 || lower(workspace) || $4, ''))
+                      order by execution_key desc limit $2"
                 )
             };
         }
@@ -165,6 +170,7 @@ pub(crate) fn load(tx: &mut Transaction<'_>, key: ExecutionKey) -> Result<Execut
         step.tally = tally(tx, step.key)?;
     }
     let sql = "select e.id, j.name, job_version, lifecycle, started_by, create_time, start_time, end_time,
+                      e.workspace, e.class, delayed_until,
                       (select count(*) from job_steps where job_key = e.job_key and version = e.job_version)
                from executions e left join saved_jobs j using (job_key) where execution_key = $1";
     let mut found = tx.all(sql, params![key], |row| {
@@ -173,12 +179,14 @@ pub(crate) fn load(tx: &mut Transaction<'_>, key: ExecutionKey) -> Result<Execut
             id: row.get()?,
             job: row.get()?,
             job_version: row.get()?,
-            workspace: "default".to_owned(),
             lifecycle: row.get()?,
             started_by: row.get()?,
             create_time: row.get()?,
             start_time: row.get()?,
             end_time: row.get()?,
+            workspace: row.get()?,
+            class: row.get()?,
+            delayed_until: row.get()?,
             step_count: steps.len().max(row.get()?),
             steps: steps.clone(),
         })

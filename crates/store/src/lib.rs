@@ -7,6 +7,7 @@ mod agents;
 mod applying;
 mod audit;
 mod backup;
+mod capacity;
 mod closing;
 mod error;
 mod exchange;
@@ -44,6 +45,10 @@ use std::time::Duration;
 pub use agents::{NewAgent, Resident};
 pub use audit::AuditEntry;
 pub use backup::{BackedUp, BackupError, Restored, Since, back_up};
+pub use capacity::{
+    CapacityAction, CapacityEvent, CapacityLimitExceeded, CapacityStatus, Charge, Consumer, Contribution, PastCharge,
+    Payer, StageEnd, TimepointRecord, WorkspaceStatus,
+};
 pub use error::StoreError;
 pub use exchange::{Ask, Exchange, Grant, LaneAsk, LaneGrant};
 pub use history::{Execution, StepExecution, Tally};

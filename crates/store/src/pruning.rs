@@ -5,6 +5,7 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use crate::capacity::pruning as capacities;
 use crate::purging::{self, Ended};
 use crate::sql::{Transaction, params};
 use crate::sweeping::{self, Batch};
@@ -42,6 +43,7 @@ enum Chore {
     BeginDay(Option<Timestamp>),
     Sweep,
     Expire(Ended),
+    ExpireCharges(capacities::Expired),
 }
 
 impl Store {
@@ -68,6 +70,7 @@ impl Store {
                 match chore {
                     Chore::BeginDay(last_reading) => begin_day(tx, last_reading)?,
                     Chore::Sweep => sweeping::sweep_next(tx, &mut batch)?,
+                    Chore::ExpireCharges(expired) => batch.rows += capacities::remove_some(tx, expired)?,
                     Chore::Expire(execution) => {
                         purging::forget(tx, execution)?;
                         sweeping::sweep_next(tx, &mut batch)?;
@@ -98,7 +101,10 @@ fn next_chore(tx: &mut Transaction<'_>) -> Result<Option<Chore>> {
     let believed = tx.now.min(calendar.earlier + 2 * DAY);
     let Ok(limit) = believed.checked_sub(retention) else { return Ok(None) };
     let sql = "select execution_key, end_time from executions where end_time < $1 order by end_time limit 1";
-    Ok(tx.all(sql, params![limit], Ended::read)?.pop().map(Chore::Expire))
+    match tx.all(sql, params![limit], Ended::read)?.pop() {
+        Some(execution) => Ok(Some(Chore::Expire(execution))),
+        None => Ok(capacities::next(tx, limit)?.map(Chore::ExpireCharges)),
+    }
 }
 
 /// Removes what dead processes left before the last reading, and then takes a new one.

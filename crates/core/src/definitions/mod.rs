@@ -1,6 +1,7 @@
 //! What a fleet file defines, once it has been checked: paths are absolute, and every name that is referred to exists,
 //! in the spelling of its definition.
 
+mod capacity;
 mod change;
 mod job;
 mod logins;
@@ -12,6 +13,7 @@ use std::collections::BTreeMap;
 
 use crate::failure::{Cause, Failure};
 
+pub use capacity::{Capacity, DEFAULT, Workspace};
 pub use change::{Change, Timing, changes};
 pub use job::{Job, JobOutput, JobStep, StoredScript};
 pub use logins::{Credential, DefaultIdentity, Password};
@@ -22,6 +24,8 @@ pub use target_group::{Catalogue, Databases, Member, TargetGroup};
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Definitions {
     pub registry: Registry,
+    pub capacities: BTreeMap<String, Capacity>,
+    pub workspaces: BTreeMap<String, Workspace>,
     pub jobs: BTreeMap<String, Job>,
 }
 

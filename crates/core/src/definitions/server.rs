@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::target::Address;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Server {
     pub address: Address,
     pub credential: Option<String>,
@@ -15,6 +15,8 @@ pub struct Server {
     pub max_connections: Option<u32>,
     /// How many sessions a resident agent keeps open between runs.
     pub keep_warm: u32,
+    /// The CU-seconds that one second of a busy session costs there, if not 1.
+    pub weight: Option<f64>,
     /// On SQL Server, a name that is not here is that of an Azure elastic pool.
     pub pools: BTreeMap<String, Pool>,
 }

@@ -122,6 +122,7 @@ impl Session for Seat {
             Err(failure) => return recorder.finish(Err(failure)),
         };
         recorder.contact = Contact::Kept;
+        let _busy = task.meter.start();
         let Connection { commits, endings, .. } = connection;
         let mut runner = Runner {
             connection: &mut connection,
@@ -139,6 +140,7 @@ impl Session for Seat {
             result =
                 Err(Failure { line, ..if is_confirmed { Failure::stopped() } else { Failure::stop_unconfirmed() } });
         }
+        crate::stop::after_loss(&result, || stop::kill(&self.server, &task.database, &connection.name)).await;
         let ended_unseen = !connection.announces_transactions
             && connection.endings > endings
             && result.as_ref().is_err_and(|failure| failure.cause == Cause::ReadOnly);

@@ -86,6 +86,7 @@ impl Seat {
         recorder: &mut Recorder,
     ) -> Result<(), Failure> {
         recorder.contact = Contact::Kept;
+        let _busy = task.meter.start();
         let key = connection.key;
         let mut runner =
             Runner { server: &self.server, connection, task, recorder, resets_at_end: self.may_keep(task) };
@@ -116,6 +117,8 @@ impl Session for Seat {
         if result.is_ok() {
             result = self.run_script(&mut connection, &task, &mut recorder).await;
         }
+        let key = connection.key;
+        crate::stop::after_loss(&result, || stop::end_session(&self.server, &task, key)).await;
         self.release(connection, task, &result).await;
         recorder.finish(result)
     }

@@ -38,6 +38,7 @@ pub(crate) enum DatabaseId {
 pub(crate) struct Limits {
     pub max_connections: usize,
     pub keep_warm: usize,
+    pub weight: f64,
 }
 
 pub struct Fleet {
@@ -49,7 +50,7 @@ pub struct Fleet {
     saved: Mutex<Saved>,
     logins: Mutex<HashMap<Address, logins::Login>>,
     /// By client id.
-    identities: Mutex<HashMap<String, Arc<ManagedIdentity>>>,
+    identities: Arc<Mutex<HashMap<String, Arc<ManagedIdentity>>>>,
     /// By private endpoint.
     tunnels: Mutex<HashMap<String, Arc<Tunnel>>>,
     controls: Mutex<HashMap<String, Arc<control::Control>>>,
@@ -80,7 +81,7 @@ impl Fleet {
             keyring: None,
             saved: Mutex::default(),
             logins: Mutex::default(),
-            identities: Mutex::default(),
+            identities: Arc::default(),
             tunnels: Mutex::default(),
             controls: Mutex::default(),
             last_holder: AtomicI64::new(0),
@@ -93,18 +94,20 @@ impl Fleet {
 
     pub(crate) fn as_new_agent(&self) -> Self {
         let fresh = Self::with_new_id(self.access.job_database, self.job_database.clone(), self.machine.clone());
-        Self { keyring: self.keyring.clone(), ..fresh }
+        Self { keyring: self.keyring.clone(), identities: self.identities.clone(), ..fresh }
     }
 
     pub(crate) fn adopt(&self, registry: Registry) {
         let mut limits: HashMap<String, Limits> = HashMap::new();
         for server in registry.servers.values() {
             let max_connections = server.max_connections.unwrap_or(server.address.default_max_connections()) as usize;
-            let own = Limits { max_connections, keep_warm: server.keep_warm as usize };
+            let own =
+                Limits { max_connections, keep_warm: server.keep_warm as usize, weight: server.weight.unwrap_or(1.0) };
             // Two names for one server share the stricter limit.
             let shared = limits.entry(server.address.identity(&self.machine)).or_insert(own);
             shared.max_connections = shared.max_connections.min(own.max_connections);
             shared.keep_warm = shared.keep_warm.max(own.keep_warm);
+            shared.weight = shared.weight.max(own.weight);
         }
         *locked(&self.saved) = Saved { registry: Arc::new(registry), limits };
         self.update_tunnels();
@@ -119,9 +122,11 @@ impl Fleet {
         let asked = asked.map(|asked| asked as usize);
         match locked(&self.saved).limits.get(&address.identity(&self.machine)) {
             Some(saved) => Limits { max_connections: saved.max_connections.min(asked.unwrap_or(usize::MAX)), ..*saved },
-            None => {
-                Limits { max_connections: asked.unwrap_or(address.default_max_connections() as usize), keep_warm: 0 }
-            }
+            None => Limits {
+                max_connections: asked.unwrap_or(address.default_max_connections() as usize),
+                keep_warm: 0,
+                weight: 1.0,
+            },
         }
     }
 

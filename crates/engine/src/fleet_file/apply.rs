@@ -12,7 +12,7 @@ use sqlfleet_store::{Saved, StoreError};
 
 use super::problems::Problems;
 use super::read::{self, Draft};
-use super::{Document, FleetFile, Invalid, Kind, checks, export, login_checks, rights, secrets};
+use super::{Document, FleetFile, Invalid, Kind, checks, debts, export, login_checks, rights, secrets};
 use crate::{KeyError, Service};
 
 /// A try is lost only to another process's change.
@@ -98,8 +98,11 @@ impl Service {
             }
             let key_check = secrets::seal(&mut draft, &saved.definitions, &keyring)?;
             let mut differences = differences(&saved, &draft.definitions, &mut draft.warnings);
+            draft.warnings.extend(debts::warnings(&self.store, &saved.definitions, &draft.definitions)?);
             if !options.dry_run && !differences.is_empty() {
-                let Some(starting) = self.store.apply(&saved, &draft.definitions, key_check.as_deref())? else {
+                let Some(starting) =
+                    self.store.apply(&saved, &draft.definitions, key_check.as_deref(), &caller.name)?
+                else {
                     continue;
                 };
                 let starting = HashSet::<_>::from_iter(starting);
@@ -141,6 +144,9 @@ fn differences(saved: &Saved, wanted: &Definitions, warnings: &mut Vec<String>) 
     all.extend(
         changes(&before.target_groups, &after.target_groups).map(|it| describe(Kind::TargetGroup, &it, export::group)),
     );
+    let Definitions { capacities, workspaces, .. } = &saved.definitions;
+    all.extend(changes(capacities, &wanted.capacities).map(|it| describe(Kind::Capacity, &it, export::capacity)));
+    all.extend(changes(workspaces, &wanted.workspaces).map(|it| describe(Kind::Workspace, &it, export::workspace)));
     for change in changes(&saved.definitions.jobs, &wanted.jobs) {
         let record = saved.records.get(change.name);
         let (version, timing) = (record.map_or(0, |job| job.version), saved.timing(record));

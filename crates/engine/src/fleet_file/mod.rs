@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 mod apply;
 mod bundle;
 mod checks;
+mod debts;
 mod document;
 mod export;
 mod field;
@@ -61,6 +62,8 @@ pub enum Kind {
     Server,
     #[strum(to_string = "target group")]
     TargetGroup,
+    Capacity,
+    Workspace,
     Job,
 }
 

@@ -20,7 +20,9 @@ pub fn check(caller: &Caller, fleet: &Fleet, saved: &Definitions, draft: &Draft)
     }
     let (before, after) = (&saved.registry, &draft.definitions.registry);
     let without_groups = |registry: &Registry| Registry { target_groups: Default::default(), ..registry.clone() };
-    if without_groups(before) != without_groups(after) {
+    let keeps_budgets =
+        saved.capacities == draft.definitions.capacities && saved.workspaces == draft.definitions.workspaces;
+    if without_groups(before) != without_groups(after) || !keeps_budgets {
         return refuse("changing anything but target groups and jobs".to_owned());
     }
     let mut changed_groups = HashSet::new();
@@ -49,6 +51,9 @@ pub fn check(caller: &Caller, fleet: &Fleet, saved: &Definitions, draft: &Draft)
 }
 
 fn what_an_admin_granted(fleet: &Fleet, registry: &Registry, job: &Job) -> Option<&'static str> {
+    if job.class.needs_admin(false) {
+        return Some("has a class that escapes part of throttling");
+    }
     job.steps.iter().find_map(|(step, script)| {
         let mut groups = step.target_groups.iter().filter_map(|name| registry.target_groups.get(name));
         let is_output = step

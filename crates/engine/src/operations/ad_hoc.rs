@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use sqlfleet_core::definitions::folded;
+use sqlfleet_core::definitions::{DEFAULT, folded};
 use sqlfleet_core::masking::Secrets;
 use sqlfleet_core::retry::RetryPolicy;
 use sqlfleet_core::step::{Destination, Mode, Source, Step};
@@ -42,6 +42,8 @@ pub struct AdHoc {
     pub variables: BTreeMap<String, String>,
     #[serde(default)]
     pub allow_use: bool,
+    /// Its capacity admits the run, and pays. If none is given: a limited token's first, or else `default`.
+    pub workspace: Option<String>,
     pub timeout_seconds: Option<f64>,
     pub retries: Option<u32>,
     pub max_connections: Option<u32>,
@@ -66,6 +68,7 @@ pub struct Draft {
     id: Uuid,
     audited: Option<String>,
     expected_targets: Option<usize>,
+    workspace: String,
     script_name: String,
     program: Program,
     selection: Selection,
@@ -127,7 +130,12 @@ impl Call<'_> {
         if request.targets.is_empty() {
             return Err(Problem::invalid("name at least one target"));
         }
-        let selection = self.selection(&service, &request.targets, &request.exclude)?;
+        let workspace =
+            request.workspace.as_ref().or(self.caller.workspaces.first()).map_or(DEFAULT, String::as_str).to_owned();
+        if !self.caller.may_use(&workspace) {
+            return Err(Problem::forbidden(format_args!("{workspace} is not one of the token's workspaces")));
+        }
+        let selection = self.selection(&service, &request.targets, &request.exclude, Some(&workspace))?;
         let (output, output_selector) = self.output(&service, &request)?.unzip();
         let timeout = within("timeout_seconds", request.timeout_seconds, 0.001..=365.0 * 86_400.0)?;
         let step = Step {
@@ -153,7 +161,8 @@ impl Call<'_> {
         let program = program.map_err(|error| Problem::invalid(format_args!("{script_name}: {error}")))?;
         let (id, expected_targets, output) =
             (request.id.unwrap_or_else(Uuid::new_v4), request.expected_targets, output_selector.flatten());
-        let draft = Draft { service, id, audited, expected_targets, script_name, program, selection, output };
+        let draft =
+            Draft { service, id, audited, expected_targets, workspace, script_name, program, selection, output };
         draft.selectors().for_each(|selector| draft.fleet().take_passwords_from(std::slice::from_ref(selector)));
         Ok(draft)
     }
@@ -235,10 +244,10 @@ impl Draft {
 impl PlannedRun {
     /// Blocks, within reach of a runtime.
     pub fn start(self, call: &Call<'_>) -> Result<Run, Problem> {
-        let Draft { service, id, audited, mut program, .. } = self.draft;
+        let Draft { service, id, audited, workspace, mut program, .. } = self.draft;
         let start = || {
             call.prepare_output(&service, &mut program)?;
-            Ok(service.start(id, program, self.plan)?)
+            Ok(service.start(id, program, self.plan, &workspace)?)
         };
         call.audit::<AdHoc, _>(audited, |_| format!("execution {id}"), start)
     }

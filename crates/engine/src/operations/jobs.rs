@@ -2,6 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use sqlfleet_core::capacity::Class;
 use sqlfleet_core::definitions::folded;
 use sqlfleet_store::{Execution, JobRecord, StoreError};
 use uuid::Uuid;
@@ -17,6 +18,8 @@ pub struct JobSummary {
     pub id: Uuid,
     pub description: String,
     pub enabled: bool,
+    pub workspace: String,
+    pub class: Class,
     pub schedule: Option<String>,
     /// In the schedule's zone. A disabled job has none.
     pub next_runs: Vec<String>,
@@ -27,12 +30,14 @@ pub struct JobSummary {
 
 impl JobSummary {
     fn of(job: JobRecord, runs: usize) -> Self {
-        let JobRecord { name, id, description, enabled, version, schedule, timing, read_time, .. } = job;
+        let JobRecord {
+            name, id, description, enabled, workspace, class, version, schedule, timing, read_time, ..
+        } = job;
         let runs = timing.runs(schedule.as_ref(), read_time).take(if enabled { runs } else { 0 });
         let next_runs = runs.filter_map(|run| Some(schedule.as_ref()?.time_zone.show(run))).collect();
         let (is_due, schedule) =
             (timing.is_due(schedule.as_ref(), read_time), schedule.as_ref().map(ToString::to_string));
-        Self { name, id, description, enabled, schedule, next_runs, is_due, version }
+        Self { name, id, description, enabled, workspace, class, schedule, next_runs, is_due, version }
     }
 }
 

@@ -42,9 +42,20 @@ impl Call<'_> {
         Service { acts_for: Some(self.caller.name.as_str().into()), ..service }
     }
 
-    pub fn selection(&self, service: &Service, targets: &[String], excludes: &[String]) -> Result<Selection, Problem> {
+    /// With the `workspace` of a run, it fails at once if that run would be rejected.
+    pub fn selection(
+        &self,
+        service: &Service,
+        targets: &[String],
+        excludes: &[String],
+        workspace: Option<&str>,
+    ) -> Result<Selection, Problem> {
         let needs_all = Selection::may_name_a_group(targets) || !self.caller.is_admin();
-        if needs_all { service.load_registry() } else { service.load_servers() }?;
+        match workspace {
+            Some(workspace) => service.prepare_run(workspace, needs_all),
+            None if needs_all => service.load_registry(),
+            None => service.load_servers(),
+        }?;
         let registry = service.fleet.registry();
         let saved: HashMap<String, &String> = registry.target_groups.keys().map(|name| (folded(name), name)).collect();
         let (mut urls, mut groups) = (Vec::new(), Vec::new());
@@ -92,7 +103,7 @@ impl Call<'_> {
 
     fn expand(&self, targets: &[String], excludes: &[String]) -> Result<(Service, Plan), Problem> {
         let (service, _turn) = (self.own_service(), self.hosted.map(|hosted| hosted.turn()).transpose()?);
-        let selection = self.selection(&service, targets, excludes)?;
+        let selection = self.selection(&service, targets, excludes, None)?;
         service.fleet.take_passwords_from(&selection.selectors);
         let plan = self.wait_for(service.fleet.expand(&selection));
         Ok((service, plan))

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use sqlfleet_core::definitions::{Job, JobOutput, JobStep, StoredScript, folded};
+use sqlfleet_core::capacity::Class;
+use sqlfleet_core::definitions::{DEFAULT, Job, JobOutput, JobStep, StoredScript, folded};
 use sqlfleet_core::masking::Secrets;
 use sqlfleet_core::retry::{RetryOn, RetryPolicy};
 use sqlfleet_core::step::Mode;
@@ -14,7 +15,7 @@ use crate::fleet_file::Kind;
 use crate::fleet_file::bundle::MOST_SCRIPT_BYTES;
 use crate::fleet_file::field::{Field, Fields};
 
-const KEYS: &[&str] = &["description", "enabled", "schedule", "steps"];
+const KEYS: &[&str] = &["description", "enabled", "workspace", "class", "schedule", "steps"];
 #[rustfmt::skip]
 const STEP_KEYS: &[&str] = &[
     "name", "target_group", "sql", "file", "encoding", "mode", "credential", "timeout", "retry", "max_parallelism",
@@ -23,6 +24,7 @@ const STEP_KEYS: &[&str] = &[
 const RETRY_KEYS: &[&str] = &["attempts", "initial", "max", "multiplier", "on"];
 const OUTPUT_KEYS: &[&str] = &["server", "database", "table", "credential"];
 const MODES: &[Mode] = &[Mode::AsIs, Mode::ReadOnly, Mode::Idempotent, Mode::ExactlyOnce];
+const CLASSES: &[Class] = &[Class::Background, Class::Interactive, Class::RealTime, Class::Streaming];
 
 impl Reader<'_> {
     pub(super) fn job(&mut self, name: &str, field: Field<'_>) -> Option<Job> {
@@ -45,11 +47,13 @@ impl Reader<'_> {
             self.draft.warnings.push(format!("job {name} stays disabled, as the file does not say `enabled: true`"));
         }
         let unless_null = |key| fields.get(key).filter(|field| !field.is_null());
+        let workspace = fields.get("workspace").and_then(|workspace| self.reference(Kind::Workspace, workspace));
         Some(Job {
-            workspace: "default".to_owned(),
             description: unless_null("description").and_then(Field::any_text).unwrap_or_default().to_owned(),
             enabled: fields.get("enabled").and_then(Field::flag).unwrap_or(!stays_disabled),
             schedule: unless_null("schedule").and_then(schedule),
+            workspace: workspace.unwrap_or(DEFAULT.to_owned()),
+            class: fields.get("class").and_then(|class| class.choice(CLASSES)).unwrap_or_default(),
             steps,
         })
     }
