@@ -81,7 +81,7 @@ impl Service {
             let (name, endpoint) = find(&wanted.registry, name)?;
             let host_key = choose(&endpoint)?;
             wanted.registry.private_endpoints.insert(name.clone(), PrivateEndpoint { host_key, ..endpoint });
-            if self.store.apply(&saved, &wanted, None)?.is_some() {
+            if self.store.apply(&saved, &wanted, None, &self.local_caller().name)?.is_some() {
                 return Ok(status(&wanted.registry, &name));
             }
         }
