@@ -15,10 +15,7 @@ impl Store {
 
     /// Only the servers, and the ways to them. Target groups can be large.
     pub fn servers(&self) -> Result<Registry> {
-        self.read(|tx| {
-            let private_endpoints = section(tx, "private_endpoints")?;
-            Ok(Registry { servers: section(tx, "servers")?, private_endpoints, ..Registry::default() })
-        })
+        self.read(only_servers)
     }
 }
 
@@ -32,7 +29,8 @@ pub(crate) fn registry(tx: &mut Transaction<'_>) -> Result<Registry> {
 }
 
 pub(crate) fn only_servers(tx: &mut Transaction<'_>) -> Result<Registry> {
-    Ok(Registry { servers: section(tx, "servers")?, ..Registry::default() })
+    let private_endpoints = section(tx, "private_endpoints")?;
+    Ok(Registry { servers: section(tx, "servers")?, private_endpoints, ..Registry::default() })
 }
 
 fn section<T: DeserializeOwned>(tx: &mut Transaction<'_>, kind: &str) -> Result<BTreeMap<String, T>> {
