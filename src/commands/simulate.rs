@@ -10,6 +10,7 @@ use anyhow::{Context as _, anyhow};
 use jiff::SignedDuration;
 use sqlfleet_core::capacity::{Ledger, Size, Stage, Timepoint, Window};
 use sqlfleet_core::value::Value;
+use sqlfleet_engine::operations::ListCharges;
 use sqlfleet_engine::output::{Format, Visit};
 use sqlfleet_engine::simulate::{Replay, Trace, read_trace};
 
@@ -26,9 +27,11 @@ const COLUMNS: [&str; 7] =
 pub fn simulate(context: &Context, args: &SimulateArgs) -> Outcome {
     let trace = match (&args.trace, args.capacity.as_deref().unwrap_or_default()) {
         (Some(path), _) => read(path)?,
-        (None, name) => Some(context.service()?.capacity_trace(name)?)
-            .filter(|trace| trace.charge_count() > 0)
-            .with_context(|| format!("the history of capacity {name} has no charges to replay"))?,
+        (None, name) => {
+            Some(Trace::of_history(context.backend()?.perform(ListCharges { name: name.to_owned() })?.items))
+                .filter(|trace| trace.charge_count() > 0)
+                .with_context(|| format!("the history of capacity {name} has no charges to replay"))?
+        }
     };
     show(&trace, args.size, context.format)
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use sqlfleet_core::capacity::Timepoint;
 use sqlfleet_engine::capacities::{CapacityStatus, Consumer, StageEnd, TimepointRecord, WorkspaceStatus};
+use sqlfleet_engine::operations::{GetCapacity, ListTimepoints};
 use sqlfleet_engine::output::{Format, printable};
 
 use crate::context::Context;
@@ -16,15 +17,16 @@ const CHARTED: Duration = Duration::from_secs(24 * 3600);
 /// So that the chart of a capacity that was idle until now is wide enough for its labels.
 const FEWEST_TIMEPOINTS: u64 = 60;
 
-pub fn show(context: &Context, name: &str) -> Outcome {
-    let service = context.service()?;
-    let status = service.capacity(name)?;
+pub fn show(context: &Context, name: String) -> Outcome {
+    let backend = context.backend()?;
+    let status = backend.perform(GetCapacity { name: name.clone() })?;
     let text = match context.format.unwrap_or(Format::Table) {
         Format::Json => serde_json::to_string_pretty(&status)?,
         Format::Jsonl => serde_json::to_string(&status)?,
         Format::Csv => return Err(anyhow::anyhow!("this has no rows; give json, or use `capacity list`").into()),
         Format::Table => {
-            let history = if status.size.is_some() { service.capacity_history(name, CHARTED)? } else { Vec::new() };
+            let charted = ListTimepoints { name, last_seconds: Some(CHARTED.as_secs()) };
+            let history = if status.size.is_some() { backend.perform(charted)?.items } else { Vec::new() };
             let lines = [state(&status), workspaces(&status), consumers(&status)].concat();
             let lines = lines.iter().map(|line| printable(line).to_string());
             Vec::from_iter(lines.chain(chart_of(&history, status.time))).join("\n")

@@ -13,7 +13,8 @@ const ROLES: [&str; 4] = ["reader", "operator", "editor", "admin"];
 #[rustfmt::skip]
 const LEAST_ROLES: [&[&str]; 3] = [
     &["Export", "ListJobs", "ListEndpoints", "GetJob", "ListExecutions", "GetExecution", "GetSummary", "ListTargets", "ListAgents", "WhoAmI",
-      "GetEvents", "GetOpenApi", "GetRetention"],
+      "GetEvents", "GetOpenApi", "GetRetention", "ListCapacities", "GetCapacity", "ListTimepoints", "GetTimepoint",
+      "ListCharges", "ListCapacityEvents", "ListRejections"],
     &["StartJob", "EnableJob", "DisableJob", "Cancel", "PreviewRetry", "Retry", "PreviewTargets", "CheckTargets",
       "PauseSchedules", "ResumeSchedules"],
     &["Apply", "DeleteJob", "RunScript", "GetResult", "GetRows"],
@@ -36,7 +37,7 @@ fn every_route_admits_its_role_and_no_lesser_one() {
                 |token: &str| api.send(token, &method.to_uppercase(), &path.replace(['{', '}'], ""), options).status;
             assert_eq!([status(""), status("sqlfleet_wrong")], [401; 2], "{name}");
             for (rank, token) in tokens.iter().enumerate() {
-                let expected: &[u16] = if rank < least { &[403] } else { &[200, 400, 404] };
+                let expected: &[u16] = if rank < least { &[403] } else { &[200, 400, 404, 409] };
                 assert!(expected.contains(&status(token)), "{name} as {}: {}", ROLES[rank], status(token));
             }
             walked.push(name);
@@ -168,4 +169,55 @@ fn a_databases_name_does_not_lead_out_of_its_folder() {
         .exits(2)
         .says("has no /");
     assert_eq!((private.marks(), std::path::Path::new(&format!("{path}.new")).exists()), (vec![String::new()], false));
+}
+
+#[test]
+fn a_limited_token_sees_and_uses_only_its_workspaces_and_their_capacities() {
+    let (owner, server) = (User::new(), Sqlite::own());
+    let tenants = Tenants::new(&server, 1);
+    let of = |workspace: &str| json!({"workspace": workspace, "steps": job("select 1", json!({}))["steps"]});
+    let mut saved = tenants.fleet(json!({"ours": of("billing"), "theirs": of("search")}));
+    saved["capacities"] = json!({"small": {"size": "F2"}, "large": {"size": "F64"}});
+    saved["workspaces"] = json!({"billing": {"capacity": "small"}, "search": {"capacity": "large"}});
+    owner.apply(&saved);
+    let api = Api::start(&owner, &[]);
+    let token =
+        owner.run(&["token", "create", "t", "--role", "editor", "--workspace", "Billing"]).ok().out.trim().to_owned();
+    let editor = api.remote_user(&token);
+    editor.run_job("ours").ok();
+    let theirs = owner.start_job("theirs");
+    let names = |path: &str, field: &str| {
+        let items = api.get(&token, path).is(200).json()["items"].clone();
+        Vec::from_iter(items.as_array().unwrap().iter().map(|item| item[field].as_str().unwrap().to_owned()))
+    };
+    assert_eq!(
+        [names("/v1/jobs", "name"), names("/v1/executions", "job"), names("/v1/capacities", "name")],
+        [["ours"], ["ours"], ["small"]]
+    );
+    assert!(editor.last()["job"] == "ours" && !editor.run(&["export"]).ok().out.contains("theirs"));
+    for command in [
+        &["job", "show", "theirs"][..],
+        &["job", "start", "theirs"],
+        &["job", "delete", "theirs"],
+        &["execution", "show", &theirs],
+        &["execution", "cancel", &theirs],
+        &["capacity", "show", "large"],
+        &["agent", "pause"],
+        &["query", "tenants", "-c", "select 1", "--workspace", "search"],
+    ] {
+        editor.run(command).exits(2);
+    }
+    for fleet in [
+        json!({"jobs": {"ours": of("search")}}),
+        json!({"jobs": {"theirs": of("billing")}}),
+        json!({"target_groups": {"tenants": {"include": [{"server": "main"}]}}}),
+    ] {
+        editor
+            .run(&["apply", editor.write("fleet.json", fleet.to_string())])
+            .exits(2)
+            .says("outside the token's workspaces");
+    }
+    owner.run(&["capacity", "pause", "small"]).ok();
+    assert_eq!(api.post(&token, "/v1/jobs/ours/start", json!({})).is(429).json()["title"], "CapacityLimitExceeded");
+    editor.run(&["query", "tenants", "-c", "select 1", "--workspace", "billing"]).exits(3);
 }

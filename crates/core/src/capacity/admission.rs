@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Class, DailyUse, Ledger, Share, Stage, Timepoint};
@@ -32,7 +33,7 @@ pub struct Rejection {
     pub until: Option<Timepoint>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error, JsonSchema)]
 #[serde(rename_all = "kebab-case", tag = "kind", content = "detail")]
 pub enum Reason {
     #[error("the capacity is paused")]

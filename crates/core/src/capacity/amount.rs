@@ -2,6 +2,7 @@
 
 use std::ops::{Add, AddAssign, Mul, Sub, SubAssign};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Timepoint;
@@ -10,7 +11,7 @@ use super::Timepoint;
 const TICKS_PER_MICROSECOND: u128 = Timepoint::PER_DAY as u128;
 
 /// One CU-second is one second of one database session that is busy with a script.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct CuSeconds(pub(super) u128);
 
 impl CuSeconds {

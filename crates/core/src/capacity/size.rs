@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{CuSeconds, Timepoint};
@@ -11,7 +12,7 @@ const LARGEST_UNITS: u64 = 1 << 20;
 const LARGEST_NAMED_UNITS: u64 = 2048;
 
 /// A number of capacity units (CU). It is written, parsed and stored as `F8` or `2.5`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
 pub struct Size {
     thousandths: u64,

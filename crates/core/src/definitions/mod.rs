@@ -12,7 +12,6 @@ mod target_group;
 use std::collections::BTreeMap;
 
 use crate::failure::{Cause, Failure};
-
 pub use capacity::{Capacity, DEFAULT, Workspace};
 pub use change::{Change, Timing, changes};
 pub use job::{Job, JobOutput, JobStep, StoredScript};

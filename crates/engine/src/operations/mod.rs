@@ -5,6 +5,7 @@
 
 mod ad_hoc;
 mod agents;
+mod capacities;
 mod endpoints;
 mod executions;
 mod fleet;
@@ -27,6 +28,7 @@ use sqlfleet_core::target::Environment;
 use crate::Service;
 pub use ad_hoc::{AdHoc, Draft, PlannedRun, Started};
 pub use agents::*;
+pub use capacities::*;
 pub use endpoints::*;
 pub use executions::*;
 pub use fleet::*;
@@ -77,6 +79,8 @@ pub fn visit_all(visitor: &mut impl Visitor) {
         PreviewTargets, CheckTargets, AdHoc, GetResult,
         ListExecutions, GetExecution, GetSummary, ListTargets, Cancel, PreviewRetry, Retry,
         Purge, GetRetention, SetRetention,
+        ListCapacities, GetCapacity, ListTimepoints, GetTimepoint, ListCharges, ListCapacityEvents, ListRejections,
+        PauseCapacity, ResumeCapacity, ResizeCapacity, ForgiveCapacity,
         ListAgents, ResizeAgents, PauseSchedules, ResumeSchedules,
         WhoAmI, CreateToken, ListTokens, RevokeToken, ListAudit, RotateKey,
     );
