@@ -1,10 +1,11 @@
 //! A private endpoint's definition, and its way from pending to approved and back.
 
 use serde_json::json;
-use sqlfleet_testkit::{Postgres, Sshd, free_port, wait_until};
+use sqlfleet_testkit::{Postgres, Sshd, free_port, output_of, wait_until};
 
 use super::{approve, assert_export_applies_back, behind, fleet_behind, refused};
 use crate::agents::job;
+use crate::api::Api;
 use crate::commands::at_a_terminal;
 use crate::harness::{Tenants, User};
 
@@ -45,6 +46,18 @@ fn a_terminal_shows_the_key_and_asks() {
         assert!(shown.contains(&sshd.fingerprint("ed25519")), "{shown}");
         assert_eq!((exit, state(&user).as_str()), (code, after));
     }
+}
+
+#[test]
+fn through_an_agent_only_an_admin_approves() {
+    let (owner, sshd, tenants) = (User::new(), Sshd::start(), Tenants::new(Postgres::shared(), 1));
+    owner.apply(&fleet_behind(&sshd, &tenants, json!({})));
+    let api = Api::start(&owner, &[]);
+    let [editor, admin] = ["editor", "admin"].map(|role| api.remote_user(&api.token(role)));
+    editor.run(&["endpoint", "approve", "gate", "--fingerprint", &sshd.fingerprint("ed25519")]).exits(2).says("admin");
+    assert_eq!(state(&editor), "pending");
+    approve(&admin, "gate", &sshd);
+    assert_eq!(editor.query("tenants", "select 1").ok().values(), ["1"]);
 }
 
 #[test]
@@ -93,6 +106,11 @@ fn a_key_given_as_a_value_is_stored_encrypted() {
     fleet["private_endpoints"]["gate"]["private_key"] = key.as_str().into();
     let applied = user.apply(&fleet);
     approve(&user, "gate", &sshd);
+    let (file, new) =
+        (user.path(".local/share/sqlfleet/key"), output_of(user.command("openssl").args(["rand", "-base64", "32"])));
+    std::fs::write(&file, new.clone() + &std::fs::read_to_string(&file).unwrap()).unwrap();
+    user.run(&["key", "rotate"]).ok().says("2 secrets");
+    std::fs::write(&file, new).unwrap();
     user.query("tenants", "select 1").ok();
     assert_export_applies_back(&user);
     assert!(!user.history_holds(piece) && !(applied.out + &user.run(&["export"]).out).contains(piece));

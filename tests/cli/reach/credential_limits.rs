@@ -33,6 +33,10 @@ fn apply_refuses_every_way_to_send_it_elsewhere() {
         fleet.pointer_mut(parent).unwrap()[key] = value;
         refused(&user, &fleet).says("credential fleet may not go to server other");
     }
+    let mut granted = fleet.clone();
+    granted["target_groups"]["tenants"]["include"] = json!([{"server": "other"}]);
+    granted["jobs"]["j"] = job("select $(pw)", json!({"secret_variables": {"pw": "fleet"}}));
+    refused(&user, &granted).says("credential fleet may not go to server other");
     let narrowed = json!({"credentials": {"fleet": {"username": "fleet", "servers": ["mian"]}}});
     refused(&user, &narrowed).says("no server is named `mian`").says("the saved server main");
 }

@@ -8,7 +8,9 @@ use crate::agents::job;
 use crate::harness::{Tenants, User};
 
 fn set_up<'a>(server: &'a dyn Server, count: usize, jobs: Value) -> (User, Sshd, Tenants<'a>) {
-    let (user, sshd, tenants) = (User::new(), Sshd::start(), Tenants::new(server, count));
+    let (mut user, sshd, tenants) = (User::new(), Sshd::start(), Tenants::new(server, count));
+    // So that a URL's own password has to follow it through the endpoint.
+    user.environment.clear();
     user.apply(&fleet_behind(&sshd, &tenants, jobs));
     approve(&user, "gate", &sshd);
     (user, sshd, tenants)

@@ -50,7 +50,7 @@ pub struct Fleet {
     saved: Mutex<Saved>,
     logins: Mutex<HashMap<Address, logins::Login>>,
     /// By client id.
-    identities: Mutex<HashMap<String, Arc<ManagedIdentity>>>,
+    identities: Arc<Mutex<HashMap<String, Arc<ManagedIdentity>>>>,
     /// By private endpoint.
     tunnels: Mutex<HashMap<String, Arc<Tunnel>>>,
     controls: Mutex<HashMap<String, Arc<control::Control>>>,
@@ -81,7 +81,7 @@ impl Fleet {
             keyring: None,
             saved: Mutex::default(),
             logins: Mutex::default(),
-            identities: Mutex::default(),
+            identities: Arc::default(),
             tunnels: Mutex::default(),
             controls: Mutex::default(),
             last_holder: AtomicI64::new(0),
@@ -94,7 +94,7 @@ impl Fleet {
 
     pub(crate) fn as_new_agent(&self) -> Self {
         let fresh = Self::with_new_id(self.access.job_database, self.job_database.clone(), self.machine.clone());
-        Self { keyring: self.keyring.clone(), ..fresh }
+        Self { keyring: self.keyring.clone(), identities: self.identities.clone(), ..fresh }
     }
 
     pub(crate) fn adopt(&self, registry: Registry) {
