@@ -1,7 +1,7 @@
 //! Alerts in the fleet file: who may define them, and where their secrets don't go.
 
 use serde_json::{Value, json};
-use sqlfleet_testkit::free_port;
+use sqlfleet_testkit::{free_port, output_of};
 
 use super::Site;
 use super::receivers::{Hook, SECRET_PATH, SIGNING_KEY};
@@ -22,7 +22,6 @@ fn a_webhooks_secrets_are_stored_encrypted_and_shown_nowhere() {
     for file in [user.write("exported.yaml", &exported), "alerts.json"] {
         assert_eq!(user.run(&["apply", file, "--format", "json"]).ok().json(), json!([]));
     }
-    user.run(&["key", "rotate"]).ok();
     user.run(&["alert", "test", "ops"]).ok();
     assert_eq!(hook.taken(1)[0].path, SECRET_PATH);
     let nobody = format!("http://127.0.0.1:{}{SECRET_PATH}?{SECRET_PATH}", free_port());
@@ -33,6 +32,19 @@ fn a_webhooks_secrets_are_stored_encrypted_and_shown_nowhere() {
         assert!([&applied.out, &applied.err, &exported, &failed.err, &audit].iter().all(|text| !text.contains(secret)));
         assert!(!user.history_holds(secret));
     }
+}
+
+#[test]
+fn a_webhooks_secrets_follow_a_new_key() {
+    let (user, hook) = (User::new(), Hook::answering(200));
+    apply(&user, hook.alert("json", json!({}))).ok();
+    let file = user.path(".local/share/sqlfleet/key");
+    let new = output_of(user.command("openssl").args(["rand", "-base64", "32"]));
+    std::fs::write(&file, format!("{new}{}", std::fs::read_to_string(&file).unwrap())).unwrap();
+    user.run(&["key", "rotate"]).ok().says("2 secrets");
+    std::fs::write(&file, new).unwrap();
+    user.run(&["alert", "test", "ops"]).ok();
+    assert_eq!(hook.taken(1)[0].path, SECRET_PATH);
 }
 
 #[test]
