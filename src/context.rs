@@ -58,8 +58,10 @@ impl Context {
             .enable_all()
             .build()?;
         let remote = global.url.filter(|url| !url.is_empty()).map(|url| {
-            let token =
-                global.token.context("--url needs a token in SQLFLEET_TOKEN; `sqlfleet token create` makes one")?;
+            let token = global
+                .token
+                .filter(|token| !token.is_empty())
+                .context("--url needs a token in SQLFLEET_TOKEN; `sqlfleet token create` makes one")?;
             anyhow::Ok(Client::new(&url, token.into(), global.ca_cert.as_deref())?)
         });
         // With a handler, `ulimit -f` makes a write fail as on a full disk, instead of killing the process.

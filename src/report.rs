@@ -86,6 +86,7 @@ fn outcomes(step: &StepExecution) -> String {
 fn step(execution: &Execution, step: &StepExecution, summary: &Summary, headline: &str) {
     let (tally, id) = (step.tally, short_id(execution));
     say(headline);
+    warn(&step.warnings);
     if summary.failures.is_empty() {
         return;
     }
@@ -96,6 +97,7 @@ fn step(execution: &Execution, step: &StepExecution, summary: &Summary, headline
     say("");
     for (number, noun, what) in [
         (summary.unresolved, "pattern", "gave no databases; each counts as one failed target"),
+        (summary.applied, "target", "failed after the whole script had committed (effect applied)"),
         (summary.partial, "target", "kept part of the script (effect partial)"),
         (summary.unknown, "target", "may or may not have kept it (effect unknown)"),
     ] {
@@ -106,7 +108,7 @@ fn step(execution: &Execution, step: &StepExecution, summary: &Summary, headline
     say(format_args!("See each:    sqlfleet execution show {id} --failed"));
     if !execution.lifecycle.is_active() && !step.lifecycle.lets_job_go_on() {
         let only_uncertain = step.mode == Mode::AsIs
-            && summary.partial + summary.unknown + tally.succeeded + tally.skipped == tally.total();
+            && summary.applied + summary.partial + summary.unknown + tally.succeeded + tally.skipped == tally.total();
         let caution =
             if only_uncertain { " --repeat-uncertain   (only if the whole script may run there twice)" } else { "" };
         say(format_args!("Run again:   sqlfleet execution retry {id}{caution}"));

@@ -34,7 +34,8 @@ pub fn retry(context: &Context, args: &RetryArgs) -> Outcome {
         ));
     }
     if !preview.has_work {
-        say(format_args!("Execution {} has nothing to retry.", short_id(execution)));
+        let other = if *uncertain > 0 { " else" } else { "" };
+        say(format_args!("Execution {} has nothing{other} to retry.", short_id(execution)));
         return Ok(Exit::success_if(execution.lifecycle.is_success()));
     }
     let (sql, variables) = (script_with_passwords(&preview, args)?, args.script.variables()?);

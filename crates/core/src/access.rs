@@ -40,6 +40,9 @@ pub struct Caller {
     pub role: Role,
     /// The only ones that it can see and use. Empty stands for all.
     pub workspaces: Vec<String>,
+    /// A later token may have the same name.
+    #[serde(skip)]
+    pub token_hash: Option<String>,
 }
 
 impl Caller {

@@ -76,6 +76,9 @@ pub enum Cause {
     /// Another execution of the job is active on the target.
     #[strum(to_string = "skipped")]
     Overlap,
+    /// By an exclude that is newer than the plan.
+    #[strum(to_string = "excluded")]
+    Excluded,
     #[strum(to_string = "error")]
     Other,
 }
@@ -101,7 +104,7 @@ impl Cause {
         match self {
             Self::Timeout => Lifecycle::TimedOut,
             Self::Canceled | Self::NotStarted => Lifecycle::Canceled,
-            Self::Overlap => Lifecycle::Skipped,
+            Self::Overlap | Self::Excluded => Lifecycle::Skipped,
             _ => Lifecycle::Failed,
         }
     }

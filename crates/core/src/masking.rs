@@ -28,6 +28,17 @@ static PASSWORD: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(pattern).expect("the pattern is valid")
 });
 
+/// A password with no quotes, curly ones or no closing one. The script fails, but is recorded.
+static MISTYPED: LazyLock<Regex> = LazyLock::new(|| {
+    let pattern = r"(?xi-u)
+        (?: create | alter ) \s+ (?: role | user | login ) \s (?u: [^;] )*? (?: password | identified \s+ by ) [\s=]+
+        (?: ' (?<unclosed> (?u: [^\s'|+,)] )+ ) \s* \z
+          | (?u: [‘“] ) (?<curly> (?u: [^\n’”] )+ )
+          | (?<bare> [a-z]+ \d (?u: [^\s';] )* )
+        )";
+    Regex::new(pattern).expect("the pattern is valid")
+});
+
 /// sqlcmd's way to give a script its password, which then stands in it as `'$(name)'`.
 static SETVAR: LazyLock<Regex> = LazyLock::new(|| {
     let pattern = r#"(?i-u)(?<command>:setvar[ \t]+(?<name>\w+)[ \t]+)(?<value>(?u:"(?:[^"\n]|"")*"|[^ \t\r\n]+))"#;
@@ -54,7 +65,22 @@ impl Secrets {
         if !may_hold_a_password(script) {
             return Cow::Borrowed(script);
         }
-        let masked = PASSWORD.replace_all(script, |found: &Captures| {
+        let mut masked = self.mask(&PASSWORD, script);
+        if MISTYPED.is_match(&masked) {
+            masked = self.mask(&MISTYPED, &masked).into_owned().into();
+        }
+        if SETVAR.is_match(&masked) { self.mask_setvars(&masked).into() } else { masked }
+    }
+
+    /// Whether a script that was masked has the variable as a password, or as part of one.
+    pub fn holds_variable(&self, name: &str) -> bool {
+        let used_as = format!("$({})", name.to_ascii_lowercase());
+        self.variables.iter().any(|variable| variable.eq_ignore_ascii_case(name))
+            || self.values.iter().any(|secret| secret.to_ascii_lowercase().contains(&used_as))
+    }
+
+    fn mask<'a>(&mut self, pattern: &Regex, script: &'a str) -> Cow<'a, str> {
+        pattern.replace_all(script, |found: &Captures| {
             let whole = found.get_match();
             let Some(secret) = found.iter().skip(1).flatten().next() else { return whole.as_str().to_owned() };
             if found.name("variable").is_some() {
@@ -67,16 +93,12 @@ impl Secrets {
             self.add(secret.as_str());
             self.add(&secret.as_str().replace("''", "'"));
             format!("{}{MASK}{}", &script[whole.start()..secret.start()], &script[secret.end()..whole.end()])
-        });
-        if SETVAR.is_match(&masked) { self.mask_setvars(&masked).into() } else { masked }
+        })
     }
 
     fn mask_setvars(&mut self, script: &str) -> String {
         let mask = |found: &Captures| {
-            let (name, used_as) = (&found["name"], format!("$({})", found["name"].to_ascii_lowercase()));
-            let is_password = self.variables.iter().any(|variable| variable.eq_ignore_ascii_case(name))
-                || self.values.iter().any(|secret| secret.to_ascii_lowercase().contains(&used_as));
-            if !is_password {
+            if !self.holds_variable(&found["name"]) {
                 return found[0].to_owned();
             }
             self.add(&found["value"].trim_matches('"').replace("\"\"", "\""));
@@ -132,6 +154,9 @@ mod tests {
                 ":setvar P \"x y\"\n:setvar n 1\npassword = '$(p)'",
                 ":setvar P ********\n:setvar n 1\npassword = '********'",
             ),
+            ("alter role a password 'x", "alter role a password '********"),
+            ("alter role a password ‘x y’ login", "alter role a password ‘********’ login"),
+            ("alter role a password Bare805;", "alter role a password ********;"),
             ("create user a identified by 'x'", "create user a identified by '********'"),
             ("create login a with password = N'x'", "create login a with password = N'********'"),
         ] {
@@ -141,7 +166,8 @@ mod tests {
 
     #[test]
     fn other_uses_of_the_word_stay() {
-        let script = "create table t(password text, secret int); select password from t where password is null";
+        let script = "create table t(password text, secret int); select password from t where password is null; \
+                      alter user a password expire; alter role a password null; alter user a password history 5";
         assert_eq!(Secrets::default().mask_script(script), script);
     }
 

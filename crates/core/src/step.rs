@@ -60,6 +60,8 @@ pub struct Step {
     /// Whether a top-level `USE` may send statements to another database than the target.
     pub allow_use: bool,
     pub source: Source,
+    /// Tells an ad hoc run that is sent again from another with its id.
+    pub request_digest: Option<String>,
     /// A variable that holds a password has no value here.
     pub variables: BTreeMap<String, Option<String>>,
     /// The credential whose password each stands for.
@@ -99,6 +101,7 @@ impl Step {
             mode,
             allow_use: false,
             source: Source::default(),
+            request_digest: None,
             variables: BTreeMap::new(),
             secret_variables: BTreeMap::new(),
             target_groups: Vec::new(),

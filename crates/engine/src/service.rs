@@ -51,7 +51,7 @@ impl Service {
 
     /// Whoever can open the job database can do anything.
     pub fn local_caller(&self) -> Caller {
-        Caller { name: self.fleet.as_agent().started_by, role: Role::Admin, workspaces: Vec::new() }
+        Caller { name: self.fleet.as_agent().started_by, role: Role::Admin, workspaces: Vec::new(), token_hash: None }
     }
 
     pub(crate) fn as_agent(&self) -> NewAgent {
@@ -99,7 +99,7 @@ impl Service {
             script: StoredScript { text: std::mem::take(&mut program.masked_script), sealed: None },
             workspace: workspace.to_owned(),
         };
-        let mut plan = Planned { expansions: Vec::new(), ..plan.into() };
+        let mut plan = Planned { expansions: Vec::new(), warnings: Vec::new(), ..plan.into() };
         schedule_retries(&mut plan.unresolved, &new.step, 0);
         let execution = self.under_new_lease(|| self.store.start(&self.as_agent(), &new, &plan))?;
         Run::new(self, execution, program)

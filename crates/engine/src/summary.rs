@@ -9,6 +9,8 @@ use sqlfleet_store::{Filter, StepExecution, Store, StoreError};
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 pub struct Summary {
     pub failures: Vec<FailureGroup>,
+    /// Failed targets on which the whole script committed, such as where its rows could not be kept.
+    pub applied: usize,
     /// Failed targets on which some statements committed.
     pub partial: usize,
     /// Failed targets on which some may have.
@@ -24,6 +26,7 @@ impl Summary {
             store.for_each_target(step.key, Filter::NotSucceeded, |target| {
                 let Some(failure) = &target.outcome.error else { return };
                 groups.add(target.server, &target.name(), failure);
+                summary.applied += usize::from(target.outcome.effect == Effect::Applied);
                 summary.partial += usize::from(target.outcome.effect == Effect::Partial);
                 summary.unknown += usize::from(target.outcome.effect == Effect::Unknown);
                 summary.unresolved += usize::from(target.database.is_none());

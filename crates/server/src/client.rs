@@ -11,6 +11,7 @@ use reqwest::{Certificate, Response, redirect};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Serialize;
 use serde_json::Value;
+use sqlfleet_engine::NOTICES;
 use sqlfleet_engine::operations::{Method, Operation, Problem, Route};
 use sqlfleet_engine::output::FileFormat;
 use url::Url;
@@ -18,6 +19,7 @@ use url::Url;
 use crate::rows::{self, GetRows};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const SILENT_FOR: Duration = Duration::from_secs(2);
 const BETWEEN_TRIES: Duration = Duration::from_millis(250);
 
 #[derive(Clone)]
@@ -104,6 +106,7 @@ impl Client {
             }
         };
         let (request, started) = (request.bearer_auth(self.token.expose_secret().trim()), Instant::now());
+        let mut has_said = false;
         loop {
             let problem = match request.try_clone().ok_or_else(|| Problem::invalid("that is no token"))?.send().await {
                 Ok(response) if response.status().is_success() => return Ok(response),
@@ -112,6 +115,9 @@ impl Client {
             };
             if !is_safe_to_repeat || problem.status < 502 || started.elapsed() >= self.patience {
                 return Err(problem);
+            }
+            if started.elapsed() >= SILENT_FOR && !std::mem::replace(&mut has_said, true) {
+                tracing::warn!(target: NOTICES, error = problem.detail, "waiting for the agent");
             }
             tokio::time::sleep(BETWEEN_TRIES).await;
         }
@@ -129,6 +135,8 @@ impl Client {
         let cause = std::iter::successors(Some(error as &dyn Error), |error| (*error).source()).last();
         let doubt =
             if route.method == Method::Get || error.is_connect() { "" } else { "; it may have done what was asked" };
-        Problem::unreachable(format_args!("no answer from {}: {}{doubt}", self.base, cause.unwrap_or(error)))
+        let cause = cause.unwrap_or(error).to_string();
+        let hint = if cause.contains("certificate verify failed") { "; name its authority with --ca-cert" } else { "" };
+        Problem::unreachable(format_args!("no answer from {}: {cause}{doubt}{hint}", self.base))
     }
 }

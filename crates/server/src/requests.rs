@@ -39,6 +39,9 @@ pub async fn read<T: DeserializeOwned + Send + 'static>(
         return Err(Problem::invalid("this route takes its options as a JSON object in the body"));
     }
     if let Some(key) = head.headers.get(IDEMPOTENCY_KEY).filter(|_| route.starts) {
+        if key.is_empty() {
+            return Err(Problem::invalid("the Idempotency-Key is empty"));
+        }
         let id = Uuid::new_v5(&Uuid::nil(), &[caller.name.as_bytes(), b"\0", key.as_bytes()].concat());
         named.push(("id".to_owned(), id.to_string()));
     }
@@ -58,7 +61,9 @@ fn parse<T: DeserializeOwned>(body: &[u8], named: Vec<(String, String)>) -> Resu
         if body.is_empty() { Map::new() } else { serde_json::from_slice(body).map_err(Problem::invalid)? };
     for (name, value) in named {
         if fields.insert(name.clone(), value.into()).is_some_and(|other| !other.is_null()) {
-            return Err(Problem::invalid(format_args!("{name} is given twice")));
+            return Err(Problem::invalid(format_args!(
+                "{name} is given twice: in the body, and by the path or the Idempotency-Key"
+            )));
         }
     }
     let fields = Value::Object(fields);

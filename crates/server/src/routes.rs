@@ -8,6 +8,7 @@ use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::middleware::map_response;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodFilter, get, on};
+use percent_encoding::percent_decode_str;
 use serde::Serialize;
 use sqlfleet_drivers::blocking;
 use sqlfleet_engine::operations::{Caller, Method, Operation, Problem, Role, Route, Visitor, visit_all};
@@ -51,7 +52,8 @@ async fn perform<O: Operation>(State(api): State<Arc<Api>>, request: Request) ->
     let route = O::ROUTE;
     let caller = api.authenticate(request.headers()).await?;
     if let Err(refusal) = route.admit(&caller) {
-        api.call(Method::Post, &caller, |call| call.note_refusal::<O>()).await;
+        let path = percent_decode_str(request.uri().path()).decode_utf8_lossy().into_owned();
+        api.call(Method::Post, &caller, |call| call.note_refusal::<O>(path)).await;
         return Err(refusal.into());
     }
     let _room = if route.is_large { api.large_bodies.acquire().await.ok() } else { None };

@@ -232,6 +232,8 @@ create table step_executions (
     end_time bigint,
     -- Targets by lifecycle, as JSON, once it has ended.
     tally text,
+    -- What its listing warned of, as JSON.
+    warnings text,
     unique (execution_key, step_id)
 ) {clustered};
 

@@ -44,12 +44,15 @@ pub(crate) fn advance(tx: &mut Transaction<'_>, step: StepKey) -> Result<()> {
 /// Ends the targets that nobody has claimed, and lists nothing more.
 pub(crate) fn give_up(tx: &mut Transaction<'_>, step: StepKey, why: &str) -> Result<()> {
     let waiting = Failure::new(Cause::NotStarted, format!("{why} before this target's turn"));
+    let backing_off = Failure::new(Cause::NotStarted, format!("{why} while this target waited for a retry"))
+        .with_hint("`execution show --format json` has the errors of its earlier attempts");
     tx.execute(
         "insert into target_executions
              (step_key, ordinal, server_key, database_name, lifecycle, effect, attempts, start_time, end_time, error, predecessor)
-         select step_key, ordinal, server_key, database_name, $2, effect, attempts, start_time, $3, $4, predecessor
+         select step_key, ordinal, server_key, database_name, $2, effect, attempts, start_time, $3,
+                case when attempts = 0 then $4 else $5 end, predecessor
          from queue where step_key = $1 and agent is null",
-        params![step, waiting.cause.lifecycle(), tx.now, Json(&waiting)],
+        params![step, waiting.cause.lifecycle(), tx.now, Json(&waiting), Json(&backing_off)],
     )?;
     tx.execute("delete from queue where step_key = $1 and agent is null", params![step])?;
     let sql = "update open_steps set list_time = null, lister = null where step_key = $1 and list_time is not null";

@@ -51,6 +51,8 @@ pub struct StepExecution {
     /// The script's path, or its first words.
     pub preview: String,
     pub tally: Tally,
+    /// Such as of an exclude that matched nothing.
+    pub warnings: Vec<String>,
 }
 
 /// A step's targets by how they stand. They always add up to the plan.
@@ -155,7 +157,7 @@ impl Store {
 }
 
 pub(crate) fn load(tx: &mut Transaction<'_>, key: ExecutionKey) -> Result<Execution> {
-    let sql = "select step_key, name, mode, lifecycle, preview, tally from step_executions where execution_key = $1 order by step_id";
+    let sql = "select step_key, name, mode, lifecycle, preview, tally, warnings from step_executions where execution_key = $1 order by step_id";
     let mut steps = tx.all(sql, params![key], |row| {
         Ok(StepExecution {
             key: row.get()?,
@@ -164,6 +166,7 @@ pub(crate) fn load(tx: &mut Transaction<'_>, key: ExecutionKey) -> Result<Execut
             lifecycle: row.get()?,
             preview: row.get()?,
             tally: row.optional_json()?.unwrap_or_default(),
+            warnings: row.optional_json()?.unwrap_or_default(),
         })
     })?;
     for step in steps.iter_mut().filter(|step| step.lifecycle.is_active()) {

@@ -19,6 +19,7 @@ pub struct Planned {
     pub unresolved: Vec<Unresolved>,
     /// By target group, for the execution's later steps.
     pub expansions: Vec<(String, Vec<GroupPart>)>,
+    pub warnings: Vec<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -67,6 +68,10 @@ pub(crate) fn record(tx: &mut Transaction<'_>, step: StepKey, definition: &Step,
     tx.execute(sql, params![execution, Lifecycle::InProgress, tx.now])?;
     let sql = "update step_executions set lifecycle = $2, start_time = coalesce(start_time, $3) where step_key = $1";
     tx.execute(sql, params![step, Lifecycle::InProgress, tx.now])?;
+    if !plan.warnings.is_empty() {
+        let sql = "update step_executions set warnings = coalesce(warnings, $2) where step_key = $1";
+        tx.execute(sql, params![step, Json(&plan.warnings)])?;
+    }
     for (group, parts) in &plan.expansions {
         let key = tx.new_keys(1)?;
         let sql = "insert into expansions (execution_key, group_name, expansion_key, members) values ($1, $2, $3, $4)";

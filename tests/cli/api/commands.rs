@@ -157,6 +157,10 @@ fn the_audit_log_says_who_changed_and_ran_which_script() {
     wait_until("it has ended", || owner.last()["lifecycle"] == "Succeeded");
     owner.exec(&tenants.all, &format!("create role {}r password 'hunter2'", tenants.prefix)).ok();
     reader.run(&["job", "delete", "j"]).exits(2).says("role editor");
+    editor.run(&["targets", "/tmp/*.db"]).exits(2);
+    editor.run(&["query", "tenants", "--exclude", "x", "--var", "v=hello", "-c", "select $(v)"]).ok();
+    let pasted = api.token("operator");
+    editor.run(&["job", "start", &pasted]).exits(2);
     owner.run(&["execution", "purge", "--all", "--yes"]).ok();
     let log = owner.run(&["audit", "--format", "csv"]).ok().out;
     for expected in [
@@ -168,9 +172,11 @@ fn the_audit_log_says_who_changed_and_ran_which_script() {
             Postgres::shared().port,
             tenants.prefix
         ),
-        "token reader,DeleteJob,\"\",refused: Forbidden".to_owned(),
+        "token reader,DeleteJob,/v1/jobs/j,refused: Forbidden".to_owned(),
+        "token editor,PreviewTargets,\"\",refused: Forbidden".to_owned(),
+        "read-only on tenants, without x, $(v)=hello: select $(v)".to_owned(),
     ] {
         assert!(log.contains(&expected), "{expected} is not in {log}");
     }
-    assert!(!log.contains("hunter2") && !log.contains(PASSWORD));
+    assert!(!log.contains("hunter2") && !log.contains(&pasted) && !log.contains(PASSWORD));
 }

@@ -74,6 +74,10 @@ fn a_start_that_is_sent_again_starts_nothing() {
     }
     assert_eq!(tenants.marks(), ["0,1"]);
     api.send(&token, "POST", "/v1/jobs/c/start", &["-H", "Idempotency-Key: one"]).is(409);
+    api.send(&token, "POST", "/v1/jobs/a/start", &["-H", "Idempotency-Key: one", "-d", r#"{"version": 9}"#]).is(409);
+    let other = json!({"targets": ["tenants"], "sql": "delete from marks", "mode": "as-is"}).to_string();
+    api.send(&token, "POST", "/v1/executions", &["-H", "Idempotency-Key: two", "-d", &other]).is(409);
+    api.send(&token, "POST", "/v1/jobs/a/start", &["-H", "Idempotency-Key;"]).is(400);
 }
 
 #[test]

@@ -221,3 +221,35 @@ fn a_limited_token_sees_and_uses_only_its_workspaces_and_their_capacities() {
     assert_eq!(api.post(&token, "/v1/jobs/ours/start", json!({})).is(429).json()["title"], "CapacityLimitExceeded");
     editor.run(&["query", "tenants", "-c", "select 1", "--workspace", "billing"]).exits(3);
 }
+
+#[test]
+fn nobody_opens_or_makes_the_side_files_of_the_job_database() {
+    let server = Sqlite::own();
+    let (mut owner, tenants) = (User::new(), Tenants::new(&server, 1));
+    let jobs = tenants.target(0).replace(&tenants.names[0], "jobs");
+    owner.environment.push(("SQLFLEET_JOB_DB", jobs.clone()));
+    owner.apply(&tenants.fleet(json!({})));
+    let api = Api::start(&owner, &[]);
+    let editor = api.remote_user(&api.token("editor"));
+    for suffix in ["-shm", "-wal", "-journal"] {
+        let into = format!("server:main/jobs{suffix}");
+        editor.run(&["query", "tenants", "-c", "select 1", "--into", &into, "--table", "t"]).exits(2).says("side file");
+    }
+    for suffix in ["-shm", "-journal", "-agents/new"] {
+        editor.exec("tenants", &format!("attach '{jobs}{suffix}' as side")).exits(1).says("nor reach the job database");
+    }
+    assert!(!std::fs::exists(format!("{jobs}-journal")).unwrap());
+}
+
+#[test]
+fn an_editor_neither_deletes_an_admins_job_nor_inherits_an_earlier_tokens_rows() {
+    let server = Sqlite::own();
+    let (owner, tenants) = (User::new(), Tenants::new(&server, 1));
+    owner.apply(&tenants.fleet(json!({"j": job("update logins set password = 'hunter2'", json!({}))})));
+    let api = Api::start(&owner, &[]);
+    let editor = api.remote_user(&api.token("editor"));
+    editor.run(&["job", "delete", "j"]).exits(2).says("holds a secret");
+    editor.query("tenants", "select 1").ok();
+    owner.run(&["token", "revoke", "editor"]).ok();
+    api.get(&api.token("editor"), "/v1/executions/last/rows?format=csv").is(404);
+}

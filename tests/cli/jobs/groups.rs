@@ -231,3 +231,44 @@ fn an_elastic_pool_is_included_and_excluded_by_its_name() {
     assert!(targets("out").ok().out.ends_with("name\nazure,single\n"));
     targets("mistyped").exits(1).says("0 targets").says("no database is in an elastic pool named glod");
 }
+
+#[test]
+fn a_mistyped_exclude_keeps_a_job_off_its_server_and_a_stale_one_warns() {
+    let (user, mut tenants) = set_up(Postgres::shared(), 1);
+    let reports = tenants.add("reports");
+    let mut fleet = tenants.fleet(json!({"j": job(MARK, json!({}))}));
+    let mut run_without = |key: &str, name: String| {
+        fleet["target_groups"]["tenants"]["exclude"] = json!([{"server": "main", key: name}]);
+        user.apply(&fleet);
+        user.run_job("j")
+    };
+    let meant = format!("may be meant for {reports}");
+    run_without("database", reports.replace("reports", "reporst")).exits(1).says(&meant);
+    run_without("databases", "*REPORTS".to_owned()).exits(1).says(&meant);
+    assert_eq!(tenants.marks(), ["", ""]);
+    run_without("database", "dropped".to_owned()).ok().says("warning: the group excludes main/dropped");
+    user.run(&["execution", "show", "last"]).ok().says("warning: the group excludes main/dropped");
+    assert_eq!(tenants.marks(), ["1", "1"]);
+}
+
+#[test]
+fn a_catalogue_row_without_its_schema_is_not_the_whole_database() {
+    let (user, tenants) = set_up(Postgres::shared(), 1);
+    let (mut fleet, name) = (tenants.fleet(json!({"j": job(MARK, json!({}))})), &tenants.names[0]);
+    let sql = format!("select '{name}' as database, null as schema");
+    fleet["target_groups"]["tenants"] =
+        json!({"include": [{"server": "main", "catalogue": {"database": name, "sql": sql}}]});
+    user.apply(&fleet);
+    user.run_job("j").exits(1).says("a row has no schema");
+    assert_eq!(tenants.marks(), [""]);
+}
+
+#[test]
+fn what_another_group_includes_is_not_said_to_be_left_out() {
+    let (user, tenants) = set_up(Postgres::shared(), 2);
+    let mut fleet = tenants.fleet(json!({}));
+    fleet["target_groups"]["most"] = fleet["target_groups"]["tenants"].clone();
+    fleet["target_groups"]["most"]["exclude"] = json!([{"server": "main", "database": tenants.names[0]}]);
+    user.apply(&fleet);
+    assert!(!user.run(&["targets", "most", "tenants"]).ok().says("2 targets").err.contains("excluded in"));
+}

@@ -1,6 +1,7 @@
 //! Saved jobs, run by a resident agent or by the command that waits for them.
 
 mod agent;
+mod changes;
 mod groups;
 mod limits;
 mod schedules;

@@ -41,6 +41,23 @@ impl Pattern {
             .and_then(|rest| middle.iter().try_fold(rest, |rest, part| Some(rest.split_once(part.as_str())?.1)))
             .is_some()
     }
+
+    /// Whether this could be a slip for the name: in letter case, or for a name also in punctuation or one letter.
+    /// Neighbours in a series, such as `t1` and `t2` or `shop_a` and `shop_b`, don't resemble each other.
+    pub fn resembles(&self, name: &str) -> bool {
+        let Some(wanted) = self.as_name() else {
+            let parts = self.parts.iter().map(|part| part.to_lowercase()).collect();
+            return Self { parts }.matches(&name.to_lowercase());
+        };
+        let split = |text: &str| -> (Vec<char>, Vec<char>) {
+            text.to_lowercase().chars().filter(|c| c.is_alphanumeric()).partition(char::is_ascii_digit)
+        };
+        let ((digits, letters), (other_digits, others)) = (split(wanted), split(name));
+        let is_series = || letters.len() == others.len() && letters[..letters.len() - 1] == others[..others.len() - 1];
+        let is_slip =
+            || letters.len() > 3 && !is_series() && strsim::generic_damerau_levenshtein(&letters, &others) == 1;
+        digits == other_digits && (letters == others || is_slip())
+    }
 }
 
 impl fmt::Display for Pattern {
@@ -52,6 +69,19 @@ impl fmt::Display for Pattern {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn slips_resemble_a_name_and_neighbours_do_not() {
+        let resembles = |(typed, name)| Pattern::new(typed).resembles(name);
+        assert_eq!(
+            [("t_03", "t03"), ("reporst", "reports"), ("report", "Reports"), ("T0*", "t03")].map(resembles),
+            [true; 4]
+        );
+        assert_eq!(
+            [("t04", "t03"), ("shop_a", "shop_b"), ("a", "b"), ("staging", "shop"), ("u*", "t")].map(resembles),
+            [false; 5]
+        );
+    }
 
     #[test]
     fn only_the_star_is_special() {

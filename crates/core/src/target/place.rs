@@ -45,6 +45,8 @@ impl Place {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct GroupPart {
     pub server: String,
+    /// Where the server was.
+    pub address: Address,
     pub pool: Option<String>,
     pub schemas_of: Option<String>,
     pub targets: Vec<String>,

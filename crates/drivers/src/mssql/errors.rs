@@ -40,7 +40,7 @@ impl Notice {
                 "`sqlfleet targets` with /* lists the server's databases; the login also needs a user in this one",
             ),
             LOGIN_FAILED => {
-                failure.with_hint("check the user in the URL, and the password in the URL or SQLCMDPASSWORD")
+                failure.with_hint("check the user and the password: in a saved credential, the URL or SQLCMDPASSWORD")
             }
             40613 => failure
                 .with_hint("a paused serverless database takes about a minute to resume; retry, or raise --retries"),

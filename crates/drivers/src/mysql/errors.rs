@@ -80,9 +80,10 @@ impl ServerError {
     pub fn login_failure(self, has_password: bool) -> Failure {
         let (cause, hint) = match self.number {
             ACCESS_DENIED if !has_password => (Cause::NoPassword, "set MYSQL_PWD, or put the password in ~/.my.cnf"),
-            ACCESS_DENIED | 1698 => {
-                (Cause::Login, "check the user in the URL, and the password in the URL, MYSQL_PWD or ~/.my.cnf")
-            }
+            ACCESS_DENIED | 1698 => (
+                Cause::Login,
+                "check the user and the password: in a saved credential, the URL, MYSQL_PWD or ~/.my.cnf",
+            ),
             1040 | 1135 | 1203 | 1226 => {
                 (Cause::ServerFull, "lower --max-connections, or raise the limit at the server")
             }

@@ -68,9 +68,10 @@ impl ServerError {
         // PgBouncer gives every refusal the code 08P01, so its words decide.
         let pooler_says = |words| self.code == "08P01" && self.message.contains(words);
         let (cause, hint) = match self.code.as_str() {
-            code if code == "28P01" || pooler_says("authentication failed") => {
-                (Cause::Login, "check the user in the URL, and the password in the URL, PGPASSWORD or ~/.pgpass")
-            }
+            code if code == "28P01" || pooler_says("authentication failed") => (
+                Cause::Login,
+                "check the user and the password: in a saved credential, the URL, PGPASSWORD or ~/.pgpass",
+            ),
             // pg_hba.conf can refuse one database and admit the next, so this says nothing of the server.
             "28000" => (Cause::Permission, "let this user reach the database from this machine, in pg_hba.conf"),
             "42501" => {

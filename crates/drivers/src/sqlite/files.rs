@@ -74,6 +74,14 @@ pub(super) fn list(folder: &Path) -> Result<Vec<Listed>, Failure> {
     fs::read_dir(folder).and_then(|entries| entries.map(describe).collect()).map_err(|error| unreadable(folder, &error))
 }
 
+/// Whether it is, or is in, what SQLite or the job database keeps beside a database. Opening one drops this process's
+/// locks on it, and making one locks others out.
+pub(super) fn is_beside_a_database(path: &Path, job_database: Option<FileId>) -> bool {
+    let without = |path: &Path, suffix: &str| FileId::of(Path::new(path.to_str()?.strip_suffix(suffix)?));
+    SIDE_FILES.iter().any(|suffix| without(path, suffix).is_some())
+        || path.ancestors().take(2).any(|path| without(path, "-agents").is_some_and(|id| Some(id) == job_database))
+}
+
 pub(super) fn unreadable(path: &Path, error: &io::Error) -> Failure {
     let cause = match error.kind() {
         ErrorKind::NotFound | ErrorKind::NotADirectory => Cause::MissingDatabase,

@@ -35,7 +35,11 @@ impl Folder {
         if database.contains('/') {
             return Err(Failure::new(Cause::Refused, "a database of a folder is a file in it, so its name has no /"));
         }
-        Ok(self.path.join(database))
+        let path = self.path.join(database);
+        if files::is_beside_a_database(&path, self.job_database) {
+            return Err(Failure::new(Cause::Refused, "that is the name of another database's side file"));
+        }
+        Ok(path)
     }
 
     async fn blocking<T: Send + 'static>(&self, work: impl FnOnce(&Self) -> T + Send + 'static) -> T {

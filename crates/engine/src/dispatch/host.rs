@@ -66,6 +66,11 @@ impl Host {
         let limits = fleet.limits(&self.address, self.max_connections);
         self.permit.limit = limits.max_connections;
         self.keep_warm = if may_keep_warm { limits.keep_warm } else { 0 };
+        self.working
+            .iter_mut()
+            .chain(&mut self.waiting)
+            .chain(&mut self.sleeping)
+            .for_each(|lane| lane.configure(fleet));
         self.sessions.shed_idle();
         self.must_ask = self.recorded != Hand::default();
     }

@@ -16,6 +16,7 @@ use sqlfleet_store::{Claim, Exchange, LaneAsk, LaneGrant, Outcome, Permit, Queue
 use crate::Fleet;
 use crate::attempt::Ended;
 use crate::collect::{Inbox, Parcel};
+use crate::expand::{Spared, check_has_not_moved};
 use crate::run::StepRun;
 
 /// Claims are taken ahead only while they are used up this fast, so that history never shows a slow target as begun
@@ -31,6 +32,7 @@ pub struct Lane {
     /// Without a password or a script that it can run, every target fails at once.
     pub means: Result<(Arc<dyn Driver>, Arc<Work>), Failure>,
     pub collector: Option<Inbox>,
+    spared: Spared,
     gate: Gate,
     max_connections: usize,
     meter: Meter,
@@ -63,6 +65,7 @@ impl Lane {
             id: fleet.new_holder(),
             name: place.name.as_str().into(),
             means: means(fleet, &run, place),
+            spared: Spared::at(&fleet.registry(), place),
             gate: Gate::new(limits.max_connections),
             max_connections: limits.max_connections,
             meter: run.bill.meter.weighted(limits.weight),
@@ -82,6 +85,10 @@ impl Lane {
             ahead: 0,
             last_refill: None,
         }
+    }
+
+    pub fn configure(&mut self, fleet: &Fleet) {
+        self.spared = Spared::at(&fleet.registry(), &self.server.place);
     }
 
     pub fn is_same_as(&self, other: &Self) -> bool {
@@ -170,11 +177,29 @@ impl Lane {
         if self.ready.is_empty() {
             return;
         }
+        self.skip_spared(pending);
         let (is_stopped, verdict) = (self.is_stopped(), self.means.as_ref().err().or(self.gate.verdict(now)).cloned());
         while (is_stopped || verdict.is_some())
             && let Some(claim) = self.ready.pop_front()
         {
             self.conclude(claim, verdict.clone().filter(|_| !is_stopped).map(Ended::refused), pending);
+        }
+    }
+
+    fn skip_spared(&mut self, pending: &mut Exchange) {
+        if self.spared.is_empty() {
+            return;
+        }
+        // Only those that can start before the next look are worth the comparison.
+        let mut position = 0;
+        while let Some(claim) = self.ready.get(position).filter(|_| self.running + position < self.slots) {
+            match self.spared.reason(&self.server.place, &claim.database) {
+                None => position += 1,
+                Some(reason) => {
+                    let claim = self.ready.remove(position).expect("it was just seen");
+                    self.conclude(claim, Some(Ended::refused(reason)), pending);
+                }
+            }
         }
     }
 
@@ -261,6 +286,9 @@ impl Lane {
 }
 
 fn means(fleet: &Fleet, run: &StepRun, place: &Place) -> Result<(Arc<dyn Driver>, Arc<Work>), Failure> {
+    if place.group.is_some() {
+        check_has_not_moved(&fleet.registry(), &place.name, &place.address)?;
+    }
     // An older version of a job may have a secret whose credential has been limited since.
     for credential in run.step.secret_variables.values() {
         fleet.registry().credential_for(&place.name, credential)?;

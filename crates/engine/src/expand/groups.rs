@@ -20,7 +20,7 @@ pub struct Expansion {
     pub parts: Vec<GroupPart>,
     pub left_out: Vec<LeftOut>,
     pub unresolved: Vec<Unresolved>,
-    /// Excluded names that are not among the included.
+    /// The excludes that took nothing out.
     pub idle_excludes: Vec<String>,
 }
 
@@ -52,6 +52,8 @@ pub async fn expand(fleet: &Fleet, registry: &Registry, name: &str, selection: &
             };
         }
     };
+    let elsewhere = servers.iter().filter(|rules| rules.include.is_empty()).flat_map(|rules| &rules.exclude);
+    let idle_excludes = elsewhere.filter(|rule| !rule.is_from_catalogue).map(Rule::to_string).collect();
     servers.retain(|rules| rules.include.iter().any(|rule| only.is_none_or(|only| only.contains(&rule.server))));
     let resolve = |rules: Rules| async move {
         resolver().resolve(&rules).await.unwrap_or_else(|failure| {
@@ -59,7 +61,7 @@ pub async fn expand(fleet: &Fleet, registry: &Registry, name: &str, selection: &
             Expansion { unresolved: vec![Unresolved::new(what, failure)], ..Expansion::default() }
         })
     };
-    let mut all = Expansion::default();
+    let mut all = Expansion { idle_excludes, ..Expansion::default() };
     for one in stream::iter(servers).map(resolve).buffered(SERVERS_LISTED_AT_ONCE).collect::<Vec<_>>().await {
         all.parts.extend(one.parts);
         all.left_out.extend(one.left_out);
@@ -133,7 +135,11 @@ async fn rules(resolver: &mut Resolver<'_>, member: &Member) -> Result<Vec<Rule>
         Ok(Rule {
             server: server.map_or(Ok(member.server.clone()), name)?,
             databases: Databases::Named(name(database)?),
-            schemas: schema.and_then(|at| row[at].as_deref()).map(Pattern::exactly).or(rule.schemas.clone()),
+            schemas: match schema {
+                // Without one, a script for a schema would run on the whole database.
+                Some(at) if row[at].is_some() || rule.schemas.is_none() => Some(Pattern::exactly(&name(at)?)),
+                _ => rule.schemas.clone(),
+            },
             refresh_credential: None,
             is_from_catalogue: true,
         })

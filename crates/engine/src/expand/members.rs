@@ -1,6 +1,7 @@
 //! Resolves a target group's rules on one server.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::fmt;
 use std::sync::Arc;
 
 use sqlfleet_core::Engine;
@@ -15,6 +16,8 @@ use super::{LeftOut, Selection, gone};
 use crate::Fleet;
 use crate::fleet::Answer;
 
+/// Per server, as each is compared with every target there.
+const IDLE_EXCLUDES_CHECKED: usize = 100;
 const SCHEMAS: &str = "select nspname::text from pg_catalog.pg_namespace where nspname !~ '^(pg_|information_schema$)'";
 
 /// A member of a group, or a row of its catalogue.
@@ -24,6 +27,17 @@ pub struct Rule {
     pub schemas: Option<Pattern>,
     pub refresh_credential: Option<String>,
     pub is_from_catalogue: bool,
+}
+
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.databases {
+            Databases::Named(name) | Databases::Matching(name) => write!(f, "{}/{name}", self.server),
+            Databases::Pool(pool) => write!(f, "pool {pool} of {}", self.server),
+            Databases::All | Databases::Catalogue(_) => write!(f, "{}/*", self.server),
+        }?;
+        self.schemas.as_ref().map_or(Ok(()), |schemas| write!(f, "/{schemas}"))
+    }
 }
 
 /// A database that a rule reaches, and why a listing leaves it out.
@@ -59,7 +73,7 @@ impl<'a> Resolver<'a> {
         }
         let pools = if self.selection.by_pool { self.pools(rules).await? } else { HashMap::new() };
         let (mut parts, mut left_out) = (BTreeMap::<_, Vec<String>>::new(), Vec::new());
-        let mut taken = HashSet::new();
+        let (mut taken, mut targets) = (HashSet::new(), Vec::new());
         for (rule, database, unlisted) in &included {
             let mut leave_out = |name: String, reason: Option<&str>| {
                 let why = reason.map_or_else(|| format!("excluded in {}", self.group), str::to_owned);
@@ -70,30 +84,65 @@ impl<'a> Resolver<'a> {
                     is_excluded: reason.is_none(),
                 });
             };
-            if excludes.covers(database, None) || unlisted.is_some() {
-                leave_out(database.clone(), unlisted.filter(|_| !excludes.covers(database, None)));
+            let is_excluded = excludes.take_out(database, None);
+            if is_excluded || unlisted.is_some() {
+                leave_out(database.clone(), unlisted.filter(|_| !is_excluded));
                 continue;
             }
             for schema in self.schemas(rule, database).await? {
                 let name = schema.as_ref().map_or(database.clone(), |schema| Place::name_of_schema(database, schema));
-                if schema.is_some() && excludes.covers(database, schema.as_deref()) {
+                if schema.is_some() && excludes.take_out(database, schema.as_deref()) {
                     leave_out(name, None);
                 } else if taken.insert(name.clone()) {
-                    let part = (&rule.server, pools.get(database), schema.map(|_| database));
+                    let part = (&rule.server, pools.get(database), schema.as_ref().map(|_| database));
                     parts.entry(part).or_default().push(name);
+                    targets.push((database.as_str(), schema));
                 }
             }
         }
+        self.check_for_slips(&excludes, &targets).await?;
         left_out.retain(|left_out| !taken.contains(&left_out.database));
-        let part = |((server, pool, schemas_of), targets): ((&String, Option<&String>, Option<&String>), _)| {
-            GroupPart { server: server.clone(), pool: pool.cloned(), schemas_of: schemas_of.cloned(), targets }
-        };
+        let part =
+            |((server, pool, schemas_of), targets): ((&String, Option<&String>, Option<&String>), _)| GroupPart {
+                server: server.clone(),
+                address: address.clone(),
+                pool: pool.cloned(),
+                schemas_of: schemas_of.cloned(),
+                targets,
+            };
         Ok(Expansion {
             parts: parts.into_iter().map(part).collect(),
             left_out,
             unresolved: Vec::new(),
-            idle_excludes: excludes.idle,
+            idle_excludes: excludes.idle().map(Rule::to_string).collect(),
         })
+    }
+
+    /// An exclude of a database that is gone is harmless. One that nearly names a target was probably meant for it.
+    async fn check_for_slips(
+        &mut self,
+        excludes: &GroupExcludes<'_>,
+        targets: &[(&str, Option<String>)],
+    ) -> Result<(), Failure> {
+        for rule in excludes.idle().take(IDLE_EXCLUDES_CHECKED) {
+            let meant = targets.iter().find(|(database, schema)| excludes.resembles(rule, database, schema.as_deref()));
+            let Some((database, schema)) = meant else { continue };
+            let exists = match &rule.databases {
+                _ if schema.is_some() && rule.schemas.is_some() => false,
+                Databases::Named(name) => {
+                    self.list(rule, None).await.is_ok_and(|all| all.iter().any(|it| it.name == *name))
+                }
+                _ => !self.databases(rule).await?.is_empty(),
+            };
+            if !exists {
+                let meant =
+                    schema.as_ref().map_or((*database).to_owned(), |name| Place::name_of_schema(database, name));
+                let why =
+                    format!("nothing ran here, as the exclude {rule} matches nothing and may be meant for {meant}");
+                return Err(Failure::new(Cause::Refused, why).with_hint("correct the exclude, or remove it"));
+            }
+        }
+        Ok(())
     }
 
     pub async fn ask(&self, rule: &Rule, database: &str, sql: &str) -> Result<Answer, Failure> {

@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+mod changes;
 mod excludes;
 mod group_excludes;
 mod groups;
@@ -20,6 +21,7 @@ use sqlfleet_store::{Planned, PlannedServer, Unresolved};
 
 use crate::Fleet;
 use crate::fleet::DatabaseId;
+pub(crate) use changes::{Spared, check_has_not_moved};
 use excludes::Excludes;
 use search::{Candidate, Found};
 pub use twins::Twins;
@@ -90,8 +92,13 @@ impl Plan {
 }
 
 impl From<Plan> for Planned {
-    fn from(Plan { servers, unresolved, expansions, .. }: Plan) -> Self {
-        Self { servers, unresolved, expansions }
+    fn from(plan: Plan) -> Self {
+        Self {
+            warnings: plan.warnings(),
+            servers: plan.servers,
+            unresolved: plan.unresolved,
+            expansions: plan.expansions,
+        }
     }
 }
 
@@ -150,7 +157,9 @@ impl Fleet {
         for (group, expansion) in selection.groups.iter().zip(futures_util::future::join_all(expansions).await) {
             let (credential, mut added) = (selection.credential.as_deref(), Vec::new());
             for part in expansion.parts {
-                match registry.login(&part.server, credential) {
+                match check_has_not_moved(&registry, &part.server, &part.address)
+                    .and_then(|()| registry.login(&part.server, credential))
+                {
                     Ok(address) => {
                         found.add_part(self, group, address, &part);
                         added.push(part);
@@ -178,6 +187,13 @@ impl Plan {
         self.servers.sort_by(|a, b| a.place.name.cmp(&b.place.name));
         self.unresolved.sort_by_cached_key(|unresolved| unresolved.what.server_name());
         self.servers.iter_mut().for_each(|server| server.databases.sort_unstable());
+        // What one group excludes, another may include.
+        let is_taken = |left_out: &LeftOut| {
+            let from = self.servers.partition_point(|server| server.place.name < left_out.server);
+            let mut there = self.servers[from..].iter().take_while(|server| server.place.name == left_out.server);
+            there.any(|server| server.databases.binary_search(&left_out.database).is_ok())
+        };
+        self.left_out.retain(|left_out| !is_taken(left_out));
         self.left_out.sort_by(|a, b| (&a.server, &a.database).cmp(&(&b.server, &b.database)));
         self.left_out.dedup_by(|a, b| (&a.server, &a.database) == (&b.server, &b.database));
     }

@@ -72,7 +72,7 @@ pub fn canonical(folder: PathBuf) -> Address {
 
 impl Found {
     pub fn add_part(&mut self, fleet: &Fleet, group: &str, address: Address, part: &GroupPart) {
-        let GroupPart { server: name, pool, schemas_of, targets } = part.clone();
+        let GroupPart { server: name, pool, schemas_of, targets, .. } = part.clone();
         let server =
             self.position_of(Place { name, address: address.clone(), group: Some(group.to_owned()), pool, schemas_of });
         let candidate = |name: String| Candidate { server, id: fleet.identify(&address, &name), name, left_out: None };
@@ -157,13 +157,33 @@ pub fn matching(
     listing: &[Listed],
 ) -> Vec<(String, DatabaseId, Option<&'static str>)> {
     let matches = if matches!(address, Address::Folder(_)) { Pattern::matches_file } else { Pattern::matches };
+    // The job database has no bastion, but its server may be saved with one.
+    let direct = address.private_endpoint().map(|_| address.through(None));
     let describe = |Listed { name, left_out, .. }: &Listed| {
         let id = fleet.identify(address, name);
-        let left_out = left_out.or(fleet.job_database.contains(&id).then_some("the job database"));
+        let is_directly = |direct: &Address| fleet.job_database.contains(&fleet.identify(direct, name));
+        let is_job_database = fleet.job_database.contains(&id) || direct.as_ref().is_some_and(is_directly);
+        let left_out = left_out.or(is_job_database.then_some("the job database"));
         (name.clone(), id, left_out)
     };
     let mut matching = Vec::from_iter(listing.iter().filter(|listed| matches(pattern, &listed.name)).map(describe));
     // Of several links to one file, the first by name is the one that runs.
     matching.sort_unstable_by(|a, b| a.0.cmp(&b.0));
     matching
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::JobDatabase;
+
+    #[test]
+    fn a_listing_through_a_bastion_leaves_the_job_database_out() {
+        let (url, environment) = ("postgres://app@db.example/jobs", Default::default());
+        let fleet = Fleet::new(&JobDatabase::parse(url, &environment).unwrap());
+        let address = Selector::parse(url, &environment).unwrap().address.through(Some("gate"));
+        let listing = ["jobs", "tenant"].map(|name| Listed { name: name.into(), left_out: None, pool: None });
+        let reasons = matching(&fleet, &address, &Pattern::new("*"), &listing).into_iter().map(|(.., why)| why);
+        assert_eq!(Vec::from_iter(reasons), [Some("the job database"), None]);
+    }
 }

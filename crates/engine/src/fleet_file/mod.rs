@@ -36,6 +36,7 @@ pub use bundle::{Bundle, ScriptFile};
 pub use document::Document;
 pub use export::steps as steps_document;
 pub use problems::{Invalid, Problem};
+pub(crate) use rights::what_an_admin_granted;
 
 const MOST_BYTES: usize = 64 << 20;
 

@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 
 use sqlfleet_core::access::Caller;
-use sqlfleet_core::definitions::{Definitions, Job, Registry, changes};
+use sqlfleet_core::capacity::Class;
+use sqlfleet_core::definitions::{Definitions, Job, JobStep, Registry, StoredScript, changes};
 
 use super::read::Draft;
 use crate::Fleet;
@@ -43,18 +44,23 @@ pub fn check(caller: &Caller, fleet: &Fleet, saved: &Definitions, draft: &Draft)
         if !caller.may_use(&job.workspace) {
             return Err(format!("this would change job {name} or its targets, outside the token's workspaces"));
         }
-        if let Some(why) = what_an_admin_granted(fleet, after, job) {
+        if let Some(why) = what_an_admin_granted(fleet, after, job.class, &job.steps) {
             return refuse(format!("job {name} {why}, so changing it or its targets"));
         }
     }
     Ok(())
 }
 
-fn what_an_admin_granted(fleet: &Fleet, registry: &Registry, job: &Job) -> Option<&'static str> {
-    if job.class.needs_admin(false) {
+pub fn what_an_admin_granted(
+    fleet: &Fleet,
+    registry: &Registry,
+    class: Class,
+    steps: &[(JobStep, StoredScript)],
+) -> Option<&'static str> {
+    if class.needs_admin(false) {
         return Some("has a class that escapes part of throttling");
     }
-    job.steps.iter().find_map(|(step, script)| {
+    steps.iter().find_map(|(step, script)| {
         let mut groups = step.target_groups.iter().filter_map(|name| registry.target_groups.get(name));
         let is_output = step
             .output

@@ -5,8 +5,11 @@ use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use base64::Engine as _;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 use sqlfleet_core::definitions::{DEFAULT, folded};
 use sqlfleet_core::masking::Secrets;
 use sqlfleet_core::retry::RetryPolicy;
@@ -88,7 +91,14 @@ impl Operation for AdHoc {
     fn run(self, call: &Call<'_>) -> Result<Started, Problem> {
         let hosted = call.hosted.expect("a command runs its own script, stage by stage");
         let id = self.id.unwrap_or_else(Uuid::new_v4);
-        let again = || call.started_before(id, None).map(|execution| Started { execution, warnings: Vec::new() });
+        let digest = self.digest();
+        let again = || {
+            let is_same = |earlier: &Execution| {
+                let step = call.service.store.definition(earlier.last_step().key);
+                Ok(step?.request_digest.as_ref() == Some(&digest))
+            };
+            call.started_before(id, None, is_same).map(|execution| Started { execution, warnings: Vec::new() })
+        };
         if call.service.store.find_execution(&id.to_string()).is_ok() {
             return again();
         }
@@ -104,22 +114,43 @@ impl Operation for AdHoc {
     }
 
     fn audited(&self) -> Option<String> {
-        const SHOWN: usize = 20;
-        // A URL may hold a password in several ways.
-        let target = |text: &String| match Selector::parse(text, &Default::default()) {
-            Ok(Selector { address: Address::Network(endpoint), databases, .. }) => {
-                format!("{}/{databases}", endpoint.name())
-            }
-            Ok(_) => text.clone(),
-            Err(_) => "?".to_owned(),
-        };
-        let targets = Vec::from_iter(self.targets.iter().take(SHOWN).map(target)).join(" ");
-        let more = if self.targets.len() > SHOWN { " …" } else { "" };
-        Some(format!("{} on {targets}{more}: {}", self.mode, Secrets::default().mask_script(&self.sql)))
+        Some(self.described(20))
     }
 
     fn outcome(started: &Started) -> String {
         format!("execution {}", started.execution.id)
+    }
+}
+
+impl AdHoc {
+    /// Without passwords, and with at most so many of its targets and of its excludes.
+    fn described(&self, most: usize) -> String {
+        // A URL may hold a password in several ways.
+        let place = |text: &String| match Selector::parse(text, &Default::default()) {
+            Ok(Selector { address: Address::Network(endpoint), databases, .. }) => {
+                format!("{}/{databases}", endpoint.name())
+            }
+            Ok(_) => text.clone(),
+            Err(_) if text.starts_with(SAVED_SERVER) && !text.contains('@') => text.clone(),
+            Err(_) => "?".to_owned(),
+        };
+        let some = |texts: &[String]| {
+            Vec::from_iter(texts.iter().take(most).map(place)).join(" ") + if texts.len() > most { " …" } else { "" }
+        };
+        let (mut secrets, mut parts) = (Secrets::default(), vec![format!("{} on {}", self.mode, some(&self.targets))]);
+        let script = secrets.mask_script(&self.sql);
+        parts.extend((!self.exclude.is_empty()).then(|| format!("without {}", some(&self.exclude))));
+        parts.extend(self.into.iter().map(|into| format!("into {}", place(into))));
+        parts.extend(self.table.iter().map(|table| format!("table {table}")));
+        parts.extend(self.workspace.iter().map(|workspace| format!("in {workspace}")));
+        for (name, value) in &self.variables {
+            parts.push(format!("$({name})={}", if secrets.holds_variable(name) { "********" } else { value }));
+        }
+        format!("{}: {script}", parts.join(", "))
+    }
+
+    fn digest(&self) -> String {
+        URL_SAFE_NO_PAD.encode(Sha256::digest(self.described(usize::MAX)))
     }
 }
 
@@ -140,6 +171,7 @@ impl Call<'_> {
         let timeout = within("timeout_seconds", request.timeout_seconds, 0.001..=365.0 * 86_400.0)?;
         let step = Step {
             allow_use: request.allow_use,
+            request_digest: self.hosted.map(|_| request.digest()),
             source: Source { file: request.file.clone(), encoding: request.encoding, masked: false },
             variables: request
                 .variables
@@ -175,7 +207,7 @@ impl Call<'_> {
             (Some(into), Some(table)) if request.mode == Mode::ReadOnly => {
                 (into, table.parse().map_err(|why| refuse(&why))?)
             }
-            _ => return Err(refuse(&"it goes with a table, and a read-only script")),
+            _ => return Err(refuse(&"`into` and `table` go together, and with a read-only script")),
         };
         if let Some(rest) = into.strip_prefix(SAVED_SERVER) {
             service.load_registry()?;

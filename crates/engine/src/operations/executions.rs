@@ -27,9 +27,19 @@ impl Call<'_> {
     }
 
     /// For a start that is sent a second time.
-    pub(super) fn started_before(&self, id: Uuid, job: Option<&str>) -> Result<Execution, Problem> {
-        let is_same = |earlier: &Execution| earlier.job.as_deref() == job && earlier.started_by == self.caller.name;
-        Ok(self.execution(&id.to_string()).ok().filter(is_same).ok_or(StoreError::IdInUse(id))?)
+    pub(super) fn started_before(
+        &self,
+        id: Uuid,
+        job: Option<&str>,
+        is_same: impl Fn(&Execution) -> Result<bool, StoreError>,
+    ) -> Result<Execution, Problem> {
+        let is_own = |earlier: &Execution| earlier.job.as_deref() == job && earlier.started_by == self.caller.name;
+        match self.execution(&id.to_string()).ok().filter(is_own) {
+            Some(earlier) if is_same(&earlier)? => Ok(earlier),
+            _ => Err(Problem::conflict(
+                "this id or Idempotency-Key was used for a different request, so nothing started",
+            )),
+        }
     }
 
     /// An operator steers saved jobs only.
@@ -157,8 +167,9 @@ impl Operation for ListTargets {
         let (after, size) = (numbered(self.cursor.as_deref())?.unwrap_or(0), page_size(self.limit, 1000)? as i64);
         let steps = call.execution(&self.id)?.steps;
         let step = (self.step.unwrap_or(1) as usize).checked_sub(1).and_then(|at| steps.get(at));
-        let step =
-            step.ok_or_else(|| Problem::not_found(format_args!("the execution has come to {} steps", steps.len())))?;
+        let step = step.ok_or_else(|| {
+            Problem::not_found(format_args!("the last step that the execution has come to is {}", steps.len()))
+        })?;
         let (filter, mut items) = (if self.failed { Filter::NotSucceeded } else { Filter::All }, Vec::new());
         let has_more = call
             .service

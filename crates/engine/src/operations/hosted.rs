@@ -33,7 +33,7 @@ struct Kept {
     /// Tells a retry's from the one that it replaced.
     number: u64,
     /// Tenants' rows are only for whoever asked for them.
-    caller: String,
+    token_hash: Option<String>,
     /// `None` while it runs.
     result: Option<(RunResult, Arc<Merged>)>,
 }
@@ -118,9 +118,13 @@ impl Hosted {
     /// Fails with a conflict while it runs.
     pub fn result(&self, call: &Call<'_>, reference: &str) -> Result<(RunResult, Arc<Merged>), Problem> {
         let (id, results) = (call.execution(reference)?.id, locked(&self.results));
-        let kept = results.by_execution.get(&id).filter(|kept| kept.caller == call.caller.name).ok_or_else(|| {
-            Problem::not_found("a result is kept for 10 minutes, by the agent that ran it, for the token that asked")
-        })?;
+        let kept = results.by_execution.get(&id).filter(|kept| kept.token_hash == call.caller.token_hash).ok_or_else(
+            || {
+                Problem::not_found(
+                    "a result is kept for 10 minutes, by the agent that ran it, for the token that asked",
+                )
+            },
+        )?;
         kept.result
             .clone()
             .ok_or_else(|| Problem { retry_after_seconds: Some(1), ..Problem::conflict("it is still running") })
@@ -136,7 +140,8 @@ impl Results {
             self.by_execution.remove(&oldest);
         }
         self.last_number += 1;
-        self.by_execution.insert(id, Kept { number: self.last_number, caller: caller.name.clone(), result: None });
+        self.by_execution
+            .insert(id, Kept { number: self.last_number, token_hash: caller.token_hash.clone(), result: None });
         self.last_number
     }
 }

@@ -8,7 +8,7 @@ use sqlfleet_store::{Execution, JobRecord, StoreError};
 use uuid::Uuid;
 
 use super::{Call, Method, Operation, Page, Problem, Role, Route, page_size, paged};
-use crate::fleet_file::steps_document;
+use crate::fleet_file::{steps_document, what_an_admin_granted};
 
 const RUNS_SHOWN: usize = 5;
 
@@ -139,7 +139,9 @@ impl Operation for StartJob {
     fn run(self, call: &Call<'_>) -> Result<Execution, Problem> {
         let (job, id) = (call.job(&self.name)?, self.id.unwrap_or_else(Uuid::new_v4));
         match call.service.store.start_job(id, &job.name, self.version, &call.caller.name) {
-            Err(StoreError::IdInUse(id)) => call.started_before(id, Some(&job.name)),
+            Err(StoreError::IdInUse(id)) => call.started_before(id, Some(&job.name), |earlier| {
+                Ok(self.version.is_none() || self.version == earlier.job_version)
+            }),
             started => Ok(started?),
         }
     }
@@ -201,6 +203,14 @@ impl Operation for DeleteJob {
 
     fn run(self, call: &Call<'_>) -> Result<JobSummary, Problem> {
         let job = call.job(&self.name)?;
+        if !call.caller.is_admin() {
+            let service = call.own_service();
+            service.load_registry()?;
+            let steps = service.store.steps_of_version(job.key, job.version)?;
+            if let Some(why) = what_an_admin_granted(&service.fleet, &service.fleet.registry(), job.class, &steps) {
+                return Err(Problem::needs(Role::Admin, &format!("job {} {why}, so deleting it", job.name)));
+            }
+        }
         call.service.store.delete_job(&job.name)?;
         Ok(JobSummary::of(job, 0))
     }

@@ -158,8 +158,8 @@ impl Call<'_> {
     }
 
     /// For a request that was turned away before it was read.
-    pub fn note_refusal<O: Operation>(&self) {
-        let _ = self.audit::<O, ()>(Some(String::new()), |()| String::new(), || O::ROUTE.admit(self.caller));
+    pub fn note_refusal<O: Operation>(&self, path: String) {
+        let _ = self.audit::<O, ()>(Some(path), |()| String::new(), || O::ROUTE.admit(self.caller));
     }
 
     fn audit<O: Operation, T>(
@@ -168,11 +168,19 @@ impl Call<'_> {
         outcome: impl FnOnce(&T) -> String,
         act: impl FnOnce() -> Result<T, Problem>,
     ) -> Result<T, Problem> {
-        let Some(request) = request else { return act() };
+        let Some(request) = request else {
+            // What changes nothing has an entry only if the role did not allow it.
+            return act().inspect_err(|problem| {
+                if problem.status == 403
+                    && let Ok(entry) = self.service.store.audit(&self.caller.name, &O::schema_name(), "")
+                {
+                    let _ = self.service.store.audit_outcome(entry, &refused(problem));
+                }
+            });
+        };
         let entry = self.service.store.audit(&self.caller.name, &O::schema_name(), &for_audit(request))?;
         let result = act();
-        // A refusal's own words may repeat what a file held.
-        let outcome = result.as_ref().map_or_else(|problem| format!("refused: {}", problem.code), outcome);
+        let outcome = result.as_ref().map_or_else(refused, outcome);
         // The action stands, and so does its entry.
         let _ = self.service.store.audit_outcome(entry, &for_audit(outcome));
         result
@@ -183,12 +191,17 @@ impl Call<'_> {
     }
 }
 
+/// A refusal's own words may repeat what a file held.
+fn refused(problem: &Problem) -> String {
+    format!("refused: {}", problem.code)
+}
+
 fn for_audit(mut text: String) -> String {
     if text.len() > AUDITED_BYTES {
         text.truncate(text.floor_char_boundary(AUDITED_BYTES));
         text.push('…');
     }
-    text.replace('\0', "")
+    tokens::without_tokens(&text.replace('\0', ""))
 }
 
 /// Part of a list.

@@ -167,7 +167,7 @@ impl Plan {
         const SHOWN: usize = 10;
         let own = self.idle_excludes.iter().map(|exclude| format!("--exclude {exclude} matches none of the targets"));
         let of_groups = self.idle_group_excludes.iter().take(SHOWN);
-        own.chain(of_groups.map(|name| format!("the group excludes {name}, which it does not include"))).collect()
+        own.chain(of_groups.map(|name| format!("the group excludes {name}, which is none of its targets"))).collect()
     }
 }
 

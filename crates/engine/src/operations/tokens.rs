@@ -17,6 +17,7 @@ use crate::Service;
 
 /// So that scanners for leaked secrets can know one.
 const PREFIX: &str = "sqlfleet_";
+const ENCODED_LENGTH: usize = 43;
 const LONGEST_LIFE: u64 = 100 * 365 * 86_400;
 /// It is printed where a supervisor may keep it.
 const FIRST_TOKEN_LIVES: Duration = Duration::from_secs(86_400);
@@ -24,7 +25,12 @@ const FIRST_TOKEN_LIVES: Duration = Duration::from_secs(86_400);
 impl Service {
     /// Who has this token, if it is valid.
     pub fn authenticate(&self, secret: &str) -> Result<Option<Caller>, StoreError> {
-        let caller = |Token { name, role, workspaces, .. }| Caller { name: format!("token {name}"), role, workspaces };
+        let caller = |Token { name, role, workspaces, .. }| Caller {
+            name: format!("token {name}"),
+            role,
+            workspaces,
+            token_hash: Some(hash(secret)),
+        };
         Ok(self.store.valid_token(&hash(secret))?.map(caller))
     }
 
@@ -39,6 +45,17 @@ impl Service {
 
 fn new_secret() -> String {
     format!("{PREFIX}{}", URL_SAFE_NO_PAD.encode(Key::generate()))
+}
+
+/// Someone may well paste a token where a name belongs.
+pub(super) fn without_tokens(text: &str) -> String {
+    let is_of_token = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
+    let mask = |word: &str| {
+        let after = word.trim_start_matches(is_of_token);
+        let is_token = word.starts_with(PREFIX) && word.len() - after.len() == PREFIX.len() + ENCODED_LENGTH;
+        if is_token { format!("********{after}") } else { word.to_owned() }
+    };
+    text.split_inclusive(|c| !is_of_token(c)).map(mask).collect()
 }
 
 /// A token is 256 random bits, so a slow hash would add nothing.
@@ -131,11 +148,6 @@ impl Operation for RevokeToken {
     fn run(self, call: &Call<'_>) -> Result<Done, Problem> {
         let none = || Problem::not_found("no token has that name; `sqlfleet token list` shows them");
         call.service.store.revoke_token(&self.name)?.then_some(Done {}).ok_or_else(none)
-    }
-
-    /// Someone may well give the token itself.
-    fn audited(&self) -> Option<String> {
-        Some(if self.name.starts_with(PREFIX) { String::new() } else { self.name.clone() })
     }
 }
 

@@ -180,7 +180,9 @@ impl StepRun {
 
     pub fn count_done(&self, server: &str, claim: &Claim, last: &Attempt) {
         self.counters.done(last.error.is_none());
-        if let Some(error) = last.error.as_ref().filter(|error| error.cause != Cause::Canceled) {
+        if let Some(error) =
+            last.error.as_ref().filter(|error| !matches!(error.cause, Cause::Canceled | Cause::Excluded))
+        {
             let (execution, job) = (self.context.execution_id, self.context.job.as_ref().map(|job| job.name.as_str()));
             let (database, effect, error) = (claim.database.as_str(), claim.progress.effect, error.to_string());
             tracing::warn!(%execution, job, server, database, %effect, error, "target failed");

@@ -44,6 +44,7 @@ pub async fn list(service: Service, Listing { step: key, earlier }: Listing) -> 
         *total += attempts;
         tracing::warn!(step = %key, %what, error = %failure, will_retry = retry_in.is_some(), "not listed");
     }
+    plan.warnings().iter().for_each(|warning| tracing::warn!(step = %key, warning, "idle exclude"));
     service.call(move |service| service.store.plan(service.fleet.agent(), key, &step, &plan.into())).await
 }
 
