@@ -23,7 +23,7 @@ const WHILE_ACTIVE: Duration = Duration::from_millis(500);
 const WHILE_IDLE: Duration = Duration::from_secs(10);
 
 pub async fn events(State(api): State<Arc<Api>>, headers: HeaderMap) -> Result<Response, Refusal> {
-    api.admit(&ROUTE, &headers).await?;
+    api.admit(&ROUTE, &headers)?;
     let busy = || Problem {
         retry_after_seconds: Some(10),
         ..Problem::new(429, "TooManyStreams", "too many event streams are open")
@@ -36,8 +36,8 @@ pub async fn events(State(api): State<Arc<Api>>, headers: HeaderMap) -> Result<R
             let _ = timeout(if watch.has_active() { WHILE_ACTIVE } else { WHILE_IDLE }, watch.woken()).await;
         }
         // The stream ends when its token does.
-        let caller = api.admit(&ROUTE, &headers).await.ok()?;
-        let (news, watch) = api.call(Method::Get, &caller, move |call| (watch.news(call), watch)).await;
+        let caller = api.admit(&ROUTE, &headers).ok()?;
+        let news = api.call(Method::Get, &caller, |call| watch.news(call));
         let events = String::from_iter(news.ok()?.iter().map(|json| format!("event: execution\ndata: {json}\n\n")));
         let text = if events.is_empty() { ":\n\n".to_owned() } else { events };
         Some((Ok::<_, Infallible>(text), (watch, place, api, headers, false)))

@@ -14,10 +14,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use sqlfleet_core::target::Environment;
-use sqlfleet_drivers::blocking;
 use sqlfleet_engine::operations::{Call, Caller, Hosted, Method};
 use sqlfleet_engine::{JobDatabase, OpenError, Service, Shutdown};
 use tokio::sync::Semaphore;
+use tokio::task::block_in_place;
 
 pub use client::Client;
 pub use connections::{Listener, acceptor};
@@ -72,22 +72,10 @@ impl Api {
         }
     }
 
-    /// It goes on to its end even if the client hangs up.
-    async fn call<T: Send + 'static>(
-        self: &Arc<Self>,
-        method: Method,
-        caller: &Caller,
-        work: impl FnOnce(&Call<'_>) -> T + Send + 'static,
-    ) -> T {
-        let (api, caller) = (self.clone(), caller.clone());
-        blocking(move || {
-            work(&Call {
-                service: api.service(method),
-                caller: &caller,
-                environment: &api.environment,
-                hosted: Some(&api.hosted),
-            })
-        })
-        .await
+    /// It goes on to its end even if the client hangs up. It keeps its thread, as on busy cores each wake-up of another
+    /// takes longer than the work.
+    fn call<T>(&self, method: Method, caller: &Caller, work: impl FnOnce(&Call<'_>) -> T) -> T {
+        let (service, environment) = (self.service(method), &self.environment);
+        block_in_place(|| work(&Call { service, caller, environment, hosted: Some(&self.hosted) }))
     }
 }

@@ -24,7 +24,7 @@ const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset
 const JOB: &str = "job_name";
 
 pub async fn metrics(State(api): State<Arc<Api>>, headers: HeaderMap) -> Result<Response, Refusal> {
-    let caller = api.admit(&ROUTE, &headers).await?;
+    let caller = api.admit(&ROUTE, &headers)?;
     let (is_healthy, write_latency) = (api.resident.is_healthy(), api.resident.write_latency());
     let body = api.call(Method::Get, &caller, move |call| {
         let (mut registry, mut body) = (Registry::default(), String::new());
@@ -32,7 +32,7 @@ pub async fn metrics(State(api): State<Arc<Api>>, headers: HeaderMap) -> Result<
         text::encode(&mut body, &registry).expect("a string takes any text");
         Ok::<_, Problem>(body)
     });
-    Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], body.await?).into_response())
+    Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], body?).into_response())
 }
 
 struct Scrape {

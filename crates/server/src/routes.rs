@@ -10,8 +10,8 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodFilter, get, on};
 use percent_encoding::percent_decode_str;
 use serde::Serialize;
-use sqlfleet_drivers::blocking;
 use sqlfleet_engine::operations::{Caller, Method, Operation, Problem, Role, Route, Visitor, visit_all};
+use tokio::task::block_in_place;
 
 use crate::{Api, events, metrics, openapi, requests, rows};
 
@@ -50,21 +50,21 @@ impl Visitor for Routes {
 
 async fn perform<O: Operation>(State(api): State<Arc<Api>>, request: Request) -> Result<Response, Refusal> {
     let route = O::ROUTE;
-    let caller = api.authenticate(request.headers()).await?;
+    let caller = api.authenticate(request.headers())?;
     if let Err(refusal) = route.admit(&caller) {
         let path = percent_decode_str(request.uri().path()).decode_utf8_lossy().into_owned();
-        api.call(Method::Post, &caller, |call| call.note_refusal::<O>(path)).await;
+        api.call(Method::Post, &caller, |call| call.note_refusal::<O>(path));
         return Err(refusal.into());
     }
     let _room = if route.is_large { api.large_bodies.acquire().await.ok() } else { None };
     let operation: O = requests::read(&route, &caller, request).await?;
     drop(_room);
-    Ok(api.call(route.method, &caller, |call| call.perform(operation).map(|answer| json(&answer))).await?)
+    Ok(api.call(route.method, &caller, |call| call.perform(operation).map(|answer| json(&answer)))?)
 }
 
 async fn document(State(api): State<Arc<Api>>, headers: HeaderMap) -> Result<Response, Refusal> {
     static DOCUMENT: LazyLock<serde_json::Value> = LazyLock::new(openapi::document);
-    api.admit(&OPENAPI, &headers).await?;
+    api.admit(&OPENAPI, &headers)?;
     Ok(json(&*DOCUMENT))
 }
 
@@ -80,18 +80,18 @@ async fn never_cached_or_sniffed(mut response: Response) -> Response {
 }
 
 impl Api {
-    pub(crate) async fn admit(self: &Arc<Self>, route: &Route, headers: &HeaderMap) -> Result<Caller, Problem> {
-        let caller = self.authenticate(headers).await?;
+    pub(crate) fn admit(&self, route: &Route, headers: &HeaderMap) -> Result<Caller, Problem> {
+        let caller = self.authenticate(headers)?;
         route.admit(&caller).map(|()| caller)
     }
 
-    async fn authenticate(self: &Arc<Self>, headers: &HeaderMap) -> Result<Caller, Problem> {
+    fn authenticate(&self, headers: &HeaderMap) -> Result<Caller, Problem> {
         let refuse = |why| Problem::new(401, "Unauthorized", why);
         let given = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
         let given = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
         let missing = "give a token, as `Authorization: Bearer …`; `sqlfleet token create` makes one";
-        let (api, token) = (self.clone(), given.ok_or_else(|| refuse(missing))?.1.trim().to_owned());
-        let caller = blocking(move || api.service(Method::Get).authenticate(&token)).await?;
+        let token = given.ok_or_else(|| refuse(missing))?.1.trim();
+        let caller = block_in_place(|| self.service(Method::Get).authenticate(token))?;
         caller.ok_or_else(|| refuse("the token is unknown, has expired or was revoked"))
     }
 }

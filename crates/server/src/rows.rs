@@ -29,7 +29,7 @@ pub struct GetRows {
 }
 
 pub async fn rows(State(api): State<Arc<Api>>, request: Request) -> Result<Response, Refusal> {
-    let caller = api.admit(&ROUTE, request.headers()).await?;
+    let caller = api.admit(&ROUTE, request.headers())?;
     let GetRows { id, format } = requests::read(&ROUTE, &caller, request).await?;
     let format = FileFormat::named(format.as_deref().unwrap_or("json"));
     let format = format.ok_or_else(|| Problem::invalid("format is json, jsonl, csv, table, parquet or xlsx"))?;
@@ -44,7 +44,7 @@ pub async fn rows(State(api): State<Arc<Api>>, request: Request) -> Result<Respo
         };
         write().map_err(|error| Problem::new(422, "NotWritten", format_args!("the rows could not be written: {error}")))
     };
-    let (file, length) = api.call(Method::Get, &caller, write).await?;
+    let (file, length) = api.call(Method::Get, &caller, write)?;
     let headers = [(header::CONTENT_TYPE, media_type(format).to_owned()), (header::CONTENT_LENGTH, length.to_string())];
     Ok((headers, Body::from_stream(ReaderStream::with_capacity(tokio::fs::File::from_std(file), CHUNK)))
         .into_response())
