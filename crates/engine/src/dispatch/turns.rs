@@ -75,7 +75,7 @@ impl Turns {
         }
     }
 
-    /// How many slots each active host may ask for, and whether some host gets fewer than it wants.
+    /// How many slots each active host may ask for, and whether some host that wants any gets none.
     pub fn deal(&mut self, concurrency: usize, now: Instant) -> (Vec<(usize, usize)>, bool) {
         for index in Vec::from_iter(self.active.extract_if(.., |index| self.hosts[*index].is_at_rest())) {
             self.states[index] = State::Parked;
@@ -95,7 +95,8 @@ impl Turns {
         self.active.splice(..0, newcomers);
         let hands: Vec<Hand> = self.active.iter().map(|&index| self.hosts[index].hand(now)).collect();
         let dealt = allowances(concurrency, &hands);
-        let is_crowded = !self.waiting.is_empty() || hands.iter().zip(&dealt).any(|(hand, dealt)| *dealt < hand.wanted);
+        let is_crowded =
+            !self.waiting.is_empty() || hands.iter().zip(&dealt).any(|(hand, dealt)| *dealt == 0 && hand.wanted > 0);
         (self.active.iter().copied().zip(dealt).collect(), is_crowded)
     }
 }
