@@ -46,11 +46,21 @@ pub struct Progress {
     pub effect: Effect,
     /// An agent whose session may still be running on the target.
     pub predecessor: Option<AgentId>,
+    /// With `flow: per-target`, how many steps it has passed.
+    pub stage: u32,
+    /// A backfill's rounds that changed rows, counted like `retries`.
+    pub rounds: u32,
+    /// What its rounds have changed since it was claimed.
+    pub new_rows: u64,
 }
 
 #[derive(Debug, PartialEq)]
 pub enum Next {
     Done(Attempt),
+    /// Done with this step, and on to the next of its flow.
+    Onward(Attempt),
+    /// A backfill has more to do, and gives way so that its rows are recorded and its conditions are looked at again.
+    Again,
     Retry {
         failed: Attempt,
         delay: Duration,
@@ -69,20 +79,37 @@ impl Progress {
         self.attempts += 1;
         self.spent += took;
         self.start_time = self.start_time.or(attempt.start_time);
-        let completes_earlier_work = attempt.error.is_none() && self.effect != Effect::None;
+        let is_complete = attempt.error.is_none() || attempt.effect == Effect::Applied;
+        let completes_earlier_work = is_complete && self.effect != Effect::None;
         self.effect = if completes_earlier_work { Effect::Applied } else { self.effect.max(attempt.effect) };
+    }
+
+    /// Adds rounds that have committed. A backfill that gets somewhere may meet any number of deadlocks on its way.
+    pub fn count_rounds(&mut self, rounds: u32, rows: u64) {
+        if rounds > 0 {
+            (self.rounds, self.new_rows, self.retries) = (self.rounds + rounds, self.new_rows + rows, 0);
+            self.effect = self.effect.max(Effect::Partial);
+        }
+    }
+
+    /// For a backfill that gives way. Its attempt goes on with the next claim.
+    pub fn give_way(&mut self, attempt: &Attempt, took: Duration) -> Next {
+        (self.spent, self.start_time) = (self.spent + took, self.start_time.or(attempt.start_time));
+        self.predecessor = None;
+        Next::Again
     }
 
     /// Adds the attempt, and decides whether another follows.
     pub fn conclude(&mut self, step: &Step, mut attempt: Attempt, took: Duration, jitter: f64) -> Next {
         self.count(&attempt, took);
         let Some(failure) = &mut attempt.error else { return Next::Done(attempt) };
+        let at_stake = step.safeguards.at_stake(attempt.effect);
         let delay = match failure.cause {
             Cause::AgentLost => {
                 let has_tries = self.retries < step.retry.retries.max(TAKEOVERS);
-                (step.is_saved && has_tries && step.mode.may_repeat(attempt.effect)).then_some(Duration::ZERO)
+                (step.is_saved && has_tries && step.mode.may_repeat(at_stake)).then_some(Duration::ZERO)
             }
-            cause => step.retry.next_delay(step.mode, cause, attempt.effect, self.retries, jitter),
+            cause => step.retry.next_delay(step.mode, cause, at_stake, self.retries, jitter),
         };
         match delay {
             Some(delay) if delay < self.time_left(step) => {

@@ -65,6 +65,14 @@ pub enum Cause {
     Refused,
     #[strum(to_string = "rows not kept")]
     Output,
+    /// The script succeeded, and the step's check did not.
+    #[strum(to_string = "check failed")]
+    Check,
+    #[strum(to_string = "too many rows changed")]
+    TooManyRows,
+    /// A backfill still changed rows in its last round.
+    #[strum(to_string = "backfill did not converge")]
+    NotConverged,
     #[strum(to_string = "timed out")]
     Timeout,
     #[strum(to_string = "canceled")]
@@ -73,9 +81,15 @@ pub enum Cause {
     AgentLost,
     #[strum(to_string = "not started")]
     NotStarted,
+    /// With `flow: per-target`, it did not get past an earlier step.
+    #[strum(to_string = "not reached")]
+    NotReached,
     /// Another execution of the job is active on the target.
     #[strum(to_string = "skipped")]
     Overlap,
+    /// A catch-up job has a record of it that keeps the script away.
+    #[strum(to_string = "not repeated")]
+    NotRepeated,
     /// By an exclude that is newer than the plan.
     #[strum(to_string = "excluded")]
     Excluded,
@@ -103,8 +117,8 @@ impl Cause {
     pub fn lifecycle(self) -> Lifecycle {
         match self {
             Self::Timeout => Lifecycle::TimedOut,
-            Self::Canceled | Self::NotStarted => Lifecycle::Canceled,
-            Self::Overlap | Self::Excluded => Lifecycle::Skipped,
+            Self::Canceled | Self::NotStarted | Self::NotReached => Lifecycle::Canceled,
+            Self::Overlap | Self::NotRepeated | Self::Excluded => Lifecycle::Skipped,
             _ => Lifecycle::Failed,
         }
     }

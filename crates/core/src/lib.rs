@@ -13,6 +13,7 @@ pub mod lifecycle;
 pub mod limits;
 pub mod masking;
 pub mod retry;
+pub mod rollout;
 pub mod schedule;
 pub mod script;
 pub mod step;

@@ -41,7 +41,7 @@ impl RetryPolicy {
     ///
     /// `jitter`, from 0 to 1, adds up to a quarter, so that targets that failed together don't return together.
     pub fn next_delay(&self, mode: Mode, cause: Cause, effect: Effect, used: u32, jitter: f64) -> Option<Duration> {
-        let is_stop = matches!(cause, Cause::Canceled | Cause::Timeout | Cause::Excluded);
+        let is_stop = matches!(cause, Cause::Canceled | Cause::Timeout | Cause::Excluded | Cause::NotConverged);
         let is_retried = cause.is_transient() || (self.on == RetryOn::Any && !is_stop);
         (used < self.retries && is_retried && mode.may_repeat(effect)).then(|| {
             let initial = if cause == Cause::DatabaseUnavailable { self.initial.max(TO_RESUME) } else { self.initial };

@@ -23,6 +23,7 @@ mod cron;
 mod interval;
 #[cfg(test)]
 mod tests;
+mod window;
 mod zone;
 
 use std::fmt;
@@ -32,6 +33,7 @@ use serde::{Deserialize, Serialize};
 
 pub use cron::Cron;
 pub use interval::Interval;
+pub use window::Window;
 pub use zone::Zone;
 
 /// A slot is late, rather than missed, for this long.

@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 use crate::definitions::JobStep;
 use crate::effect::Effect;
 use crate::retry::RetryPolicy;
+use crate::rollout::Safeguards;
+use crate::schedule::Window;
 use crate::table_name::TableName;
 use crate::target::{Address, Exclude};
 
@@ -37,12 +39,19 @@ pub enum Mode {
     Idempotent,
     /// One transaction, with a receipt in the target that tells a later attempt whether it committed.
     ExactlyOnce,
+    /// One transaction after another, until one changes no rows.
+    Backfill,
 }
 
 impl Mode {
     /// Whether a target may run again after an attempt that had this effect.
     pub fn may_repeat(self, effect: Effect) -> bool {
         self != Self::AsIs || effect == Effect::None
+    }
+
+    /// Whether sqlfleet opens and commits the script's transaction.
+    pub fn is_one_transaction(self) -> bool {
+        matches!(self, Self::ExactlyOnce | Self::Backfill)
     }
 
     /// The effect of an attempt that may have begun, when its agent is gone.
@@ -81,6 +90,11 @@ pub struct Step {
     /// Of an ad hoc run's process.
     pub concurrency: u32,
     pub output: Option<Destination>,
+    #[serde(default, skip_serializing_if = "Safeguards::is_empty")]
+    pub safeguards: Safeguards,
+    /// Of an ad hoc run. A job has its own, which holds as it is now.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub window: Option<Window>,
 }
 
 /// The central table that collects a step's rows.
@@ -114,6 +128,8 @@ impl Step {
             max_parallelism: None,
             concurrency: DEFAULT_CONCURRENCY,
             output: None,
+            safeguards: Safeguards::default(),
+            window: None,
         }
     }
 
@@ -130,6 +146,7 @@ impl Step {
             retry: saved.retry,
             max_parallelism: saved.max_parallelism,
             output,
+            safeguards: saved.safeguards,
             ..Self::new(saved.mode)
         }
     }

@@ -9,7 +9,7 @@ use sqlfleet_core::effect::Effect;
 use sqlfleet_core::failure::{Cause, Failure};
 use sqlfleet_core::script::Statement;
 
-use crate::Task;
+use crate::{Guards, Task, round};
 use crate::receipts::{COLUMNS, Receipts};
 use crate::task::Recorder;
 
@@ -73,7 +73,9 @@ struct Attempt<'a, T> {
     has_sent_commit: bool,
 }
 
-pub(crate) async fn run(target: &mut impl Target, task: &Task, receipts: Receipts) -> Result<(), Failure> {
+/// For work that is one transaction.
+pub(crate) async fn run(target: &mut impl Target, task: &Task) -> Result<(), Failure> {
+    let Some(receipts) = task.work.receipts else { return round::run(target, task).await };
     let table = target.receipts_table();
     let mut attempt =
         Attempt { target, task, receipts, table, is_ahead: false, has_escaped: false, has_sent_commit: false };
@@ -92,10 +94,6 @@ pub(crate) async fn run(target: &mut impl Target, task: &Task, receipts: Receipt
 impl<T: Target> Attempt<'_, T> {
     fn set_effect(&mut self, effect: Effect) {
         self.target.recorder().effects.overrule(effect);
-    }
-
-    fn set_doubt(&mut self, is_in_doubt: bool) {
-        self.set_effect(if is_in_doubt || self.is_ahead { Effect::Unknown } else { Effect::None });
     }
 
     /// Creates the table only if it is missing, as that takes more rights than using it.
@@ -166,10 +164,7 @@ impl<T: Target> Attempt<'_, T> {
             self.target.commit().await?;
             self.target.begin().await?;
         }
-        for statement in self.task.work.script.statements() {
-            self.task.check_not_stopped()?;
-            self.run_statement(statement).await.map_err(|failure| failure.at_line(statement.line))?;
-        }
+        run_script(self.target, self.task, self.is_ahead, &mut self.has_escaped).await?;
         self.target.restore().await?;
         let seal = format!("update {} set is_sealed = 1 where {}", self.table, self.receipts.key(self.task.id));
         self.target.query(&seal).await?;
@@ -178,30 +173,10 @@ impl<T: Target> Attempt<'_, T> {
         }
         self.task.check_not_stopped()?;
         self.has_sent_commit = true;
-        self.set_doubt(true);
+        self.set_effect(Effect::Unknown);
         self.target.commit().await?;
         self.set_effect(Effect::Applied);
         Ok(())
-    }
-
-    async fn run_statement(&mut self, statement: &Statement) -> Result<(), Failure> {
-        self.has_escaped = self.target.may_escape(statement);
-        self.set_doubt(self.has_escaped);
-        let result = self.target.run(statement).await;
-        if !self.target.is_at_rest() {
-            return result;
-        }
-        match self.target.has_escaped(statement, result.as_ref().err()).await {
-            Ok(has_escaped) => self.has_escaped = has_escaped,
-            Err(failure) => return result.and(Err(failure)),
-        }
-        self.set_doubt(self.has_escaped);
-        if !self.has_escaped {
-            return result;
-        }
-        let failure = result.err().unwrap_or(Failure::new(Cause::Refused, "the statement ended the transaction"));
-        Err(failure
-            .with_hint("code that it calls commits or rolls back, which exactly-once can't cover; check the target"))
     }
 
     /// Rolls back, and leaves a receipt just where the script must not run again.
@@ -219,12 +194,7 @@ impl<T: Target> Attempt<'_, T> {
     }
 
     async fn find_effect(&mut self) -> Result<Effect, Failure> {
-        let is_undone = self.target.roll_back().await?;
-        let left = match (is_undone, self.has_escaped) {
-            (false, _) => Effect::Partial,
-            (true, true) => Effect::Unknown,
-            (true, false) => Effect::None,
-        };
+        let left = roll_back(self.target, self.has_escaped).await?;
         if left != Effect::None {
             self.set_effect(left);
         }
@@ -237,4 +207,68 @@ impl<T: Target> Attempt<'_, T> {
         };
         self.target.query(&mend).await.map(|_| left)
     }
+}
+
+/// Runs the statements in the open transaction. With `is_in_doubt`, a lost connection may not undo their writes.
+pub(crate) async fn run_script(
+    target: &mut impl Target,
+    task: &Task,
+    is_in_doubt: bool,
+    has_escaped: &mut bool,
+) -> Result<(), Failure> {
+    let Guards { is_round, max_rows, .. } = task.work.guards;
+    for statement in task.work.script.statements() {
+        task.check_not_stopped()?;
+        let result = run_statement(target, statement, is_in_doubt, has_escaped).await;
+        let result = result.and_then(|()| check_ceiling(target.recorder().transcript.rows_affected, max_rows));
+        result.map_err(|failure| failure.at_line(statement.line))?;
+    }
+    if (is_round || max_rows.is_some()) && !target.recorder().has_change_count {
+        let why = "no statement said how many rows it changed, which a backfill and max_rows go by";
+        return Err(Failure::new(Cause::Refused, why).with_hint("change the rows with INSERT, UPDATE, DELETE or MERGE"));
+    }
+    Ok(())
+}
+
+fn check_ceiling(rows: u64, most: Option<u64>) -> Result<(), Failure> {
+    most.filter(|most| rows > *most).map_or(Ok(()), |most| {
+        Err(Failure::new(Cause::TooManyRows, format!("the script changed {rows} rows, over its ceiling of {most}")))
+    })
+}
+
+async fn run_statement<T: Target>(
+    target: &mut T,
+    statement: &Statement,
+    is_in_doubt: bool,
+    has_escaped: &mut bool,
+) -> Result<(), Failure> {
+    let mut note = |target: &mut T, escaped: bool| {
+        *has_escaped = escaped;
+        target.recorder().effects.overrule(if escaped || is_in_doubt { Effect::Unknown } else { Effect::None });
+    };
+    let may_escape = target.may_escape(statement);
+    note(target, may_escape);
+    let result = target.run(statement).await;
+    if !target.is_at_rest() {
+        return result;
+    }
+    let escaped = match target.has_escaped(statement, result.as_ref().err()).await {
+        Ok(escaped) => escaped,
+        Err(failure) => return result.and(Err(failure)),
+    };
+    note(target, escaped);
+    if !escaped {
+        return result;
+    }
+    let failure = result.err().unwrap_or(Failure::new(Cause::Refused, "the statement ended the transaction"));
+    Err(failure.with_hint("code that it calls commits or rolls back, which exactly-once can't cover; check the target"))
+}
+
+/// Returns what is left of the script.
+pub(crate) async fn roll_back(target: &mut impl Target, has_escaped: bool) -> Result<Effect, Failure> {
+    Ok(match (target.roll_back().await?, has_escaped) {
+        (false, _) => Effect::Partial,
+        (true, true) => Effect::Unknown,
+        (true, false) => Effect::None,
+    })
 }

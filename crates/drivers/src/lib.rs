@@ -13,6 +13,7 @@ mod net;
 pub mod output;
 pub mod postgres;
 pub mod receipts;
+mod round;
 pub mod rows;
 pub mod sqlite;
 mod stop;
@@ -31,7 +32,7 @@ use sqlfleet_core::{AgentId, Engine};
 pub use identity::ManagedIdentity;
 pub use lease::Lease;
 pub use meter::Meter;
-pub use task::{Contact, Report, Task, Work};
+pub use task::{Contact, Guards, Report, Task, Work};
 
 /// One login on one server.
 #[async_trait]

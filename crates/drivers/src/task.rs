@@ -1,6 +1,7 @@
 //! One attempt on one target: what a driver is given, and what it gives back.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use sqlfleet_core::AgentId;
 use sqlfleet_core::effect::{Effect, EffectTracker};
@@ -26,8 +27,32 @@ pub struct Work {
     pub spool: Option<Arc<Spool>>,
     /// With these, the script runs exactly once.
     pub receipts: Option<Receipts>,
+    pub guards: Guards,
 }
 
+#[derive(Clone, Copy, Default)]
+pub struct Guards {
+    /// The script is one round of a backfill: a transaction without a receipt.
+    pub is_round: bool,
+    /// A transaction of the driver's that changes more is rolled back.
+    pub max_rows: Option<u64>,
+    pub lock_timeout: Option<Duration>,
+}
+
+impl Work {
+    /// Whether the driver opens and commits the script's transaction.
+    pub(crate) fn is_one_transaction(&self) -> bool {
+        self.receipts.is_some() || self.guards.is_round
+    }
+
+    /// In whole `unit`s, rounded up, and no more than every engine takes.
+    pub(crate) fn lock_timeout_in(&self, unit: Duration) -> Option<i32> {
+        let units = self.guards.lock_timeout?.as_micros().div_ceil(unit.as_micros());
+        Some(units.try_into().unwrap_or(i32::MAX))
+    }
+}
+
+#[derive(Clone)]
 pub struct Task {
     pub work: Arc<Work>,
     pub server: Arc<str>,
@@ -93,6 +118,8 @@ pub(crate) struct Recorder {
     pub effects: EffectTracker,
     pub transcript: Transcript,
     pub contact: Contact,
+    /// Whether any statement has said how many rows it changed, even if none.
+    pub has_change_count: bool,
     read_only: bool,
     spool: Option<Arc<Spool>>,
     writer: Option<RowWriter>,
@@ -104,6 +131,7 @@ impl Recorder {
             effects: EffectTracker::default(),
             transcript: Transcript::default(),
             contact: Contact::None,
+            has_change_count: false,
             read_only: work.read_only,
             spool: work.spool.clone(),
             writer: None,
@@ -115,6 +143,12 @@ impl Recorder {
         if let Some(spool) = self.spool.take() {
             self.writer = Some(RowWriter::new(spool, columns()));
         }
+    }
+
+    /// Call at the end of each statement or result set.
+    pub fn count(&mut self, line: u32, returned: Option<u64>, affected: Option<u64>) {
+        self.has_change_count |= affected.is_some();
+        self.transcript.count(line, returned, affected);
     }
 
     /// Where the current result set's rows go, if it is the one that is kept.

@@ -19,6 +19,10 @@ pub struct ShareError;
 impl Share {
     pub const WHOLE: Self = Self(10_000);
 
+    pub(crate) fn hundredths(self) -> usize {
+        self.0.into()
+    }
+
     pub fn of(self, whole: CuSeconds) -> CuSeconds {
         CuSeconds(whole.0 * u128::from(self.0) / u128::from(Self::WHOLE.0))
     }

@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::JobOptions;
 use crate::capacity::Class;
 use crate::retry::RetryPolicy;
+use crate::rollout::Safeguards;
 use crate::schedule::Schedule;
 use crate::step::Mode;
 use crate::table_name::TableName;
@@ -15,10 +17,11 @@ use crate::table_name::TableName;
 pub struct Job {
     pub workspace: String,
     pub description: String,
-    /// It gates only the schedule.
+    /// It gates only the schedule, and the start after another job.
     pub enabled: bool,
     pub schedule: Option<Schedule>,
     pub class: Class,
+    pub options: JobOptions,
     /// A change to these makes a new version.
     pub steps: Vec<(JobStep, StoredScript)>,
 }
@@ -40,6 +43,8 @@ pub struct JobStep {
     /// The most targets at once in each pool, or on each server for the databases in no pool.
     pub max_parallelism: Option<u32>,
     pub output: Option<JobOutput>,
+    #[serde(default, skip_serializing_if = "Safeguards::is_empty")]
+    pub safeguards: Safeguards,
 }
 
 impl JobStep {
@@ -57,6 +62,7 @@ impl JobStep {
             retry: RetryPolicy::with_retries(10),
             max_parallelism: None,
             output: None,
+            safeguards: Safeguards::default(),
         }
     }
 }
@@ -78,6 +84,11 @@ pub struct StoredScript {
 }
 
 impl StoredScript {
+    /// What a catch-up job knows it by. A checkout with other line ends must not make it a new script.
+    pub fn essence(&self) -> String {
+        self.text.trim().replace("\r\n", "\n")
+    }
+
     /// Its first words, for lists.
     pub fn preview(&self) -> String {
         const CHARACTERS: usize = 60;

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::rollout::Probe;
+use crate::schedule::Zone;
 use crate::target::Address;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -19,6 +21,11 @@ pub struct Server {
     pub weight: Option<f64>,
     /// On SQL Server, a name that is not here is that of an Azure elastic pool.
     pub pools: BTreeMap<String, Pool>,
+    /// Windows are on this zone's wall clock.
+    #[serde(default)]
+    pub time_zone: Zone,
+    #[serde(default)]
+    pub health: Vec<Probe>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

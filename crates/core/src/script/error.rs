@@ -42,9 +42,14 @@ pub enum Problem {
     #[error("{0} could undo the guard of a read-only run; remove it, or use `sqlfleet exec`")]
     UndoesReadOnly(String),
     #[error(
-        "{0}, and an exactly-once script is one transaction that sqlfleet opens and commits; remove it, or use another mode"
+        "{0}, and an exactly-once script or a backfill's round is one transaction that sqlfleet opens and commits; remove it, or use another mode"
     )]
     BreaksTransaction(String),
+    #[error(
+        "{0} hides how many rows change, which a backfill and max_rows go by; write INSERT, UPDATE, DELETE or MERGE \
+         statements without it"
+    )]
+    HidesCounts(&'static str),
     /// What only one dialect can get wrong. The text names the cause and the mend.
     #[error("{0}")]
     Dialect(String),

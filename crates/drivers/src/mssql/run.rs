@@ -42,9 +42,9 @@ impl Runner<'_> {
         if !work.read_only {
             stop::take_over(self.connection, self.task).await?;
         }
-        if let Some(receipts) = work.receipts {
+        if work.is_one_transaction() {
             let task = self.task;
-            return Box::pin(exactly_once::run(self, task, receipts)).await;
+            return Box::pin(exactly_once::run(self, task)).await;
         }
         for statement in work.script.statements() {
             self.run_statement(statement).await?;
@@ -149,7 +149,7 @@ impl Runner<'_> {
     }
 
     fn end_result(&mut self, answer: &mut Answer, done: Option<&Done>, line: u32) {
-        self.recorder.transcript.count(line, answer.returned.take(), done.and_then(Done::rows_affected));
+        self.recorder.count(line, answer.returned.take(), done.and_then(Done::rows_affected));
     }
 }
 

@@ -66,8 +66,8 @@ impl<'a> Runner<'a> {
         if task.predecessor.is_some() && !task.work.read_only {
             end_holders(self.connection, &Lock::of_work(Mark::of(task)), || task.check_not_stopped()).await?;
         }
-        if let Some(receipts) = task.work.receipts {
-            return Box::pin(exactly_once::run(self, task, receipts)).await;
+        if task.work.is_one_transaction() {
+            return Box::pin(exactly_once::run(self, task)).await;
         }
         let result = self.run_statements().await;
         if self.task.work.read_only || self.connection.unanswered() > 0 || !self.connection.in_transaction() {
@@ -182,7 +182,7 @@ impl<'a> Runner<'a> {
                 }
                 Event::Done { affected } => {
                     let changes_rows = matches!(statement.kind, Kind::Work | Kind::Procedure);
-                    self.recorder.transcript.count(statement.line, returned.take(), affected.filter(|_| changes_rows));
+                    self.recorder.count(statement.line, returned.take(), affected.filter(|_| changes_rows));
                     answer.results += 1;
                 }
                 Event::Error(error) => answer.error = Some(error),

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use sqlfleet_core::failure::{Cause, Failure};
@@ -55,7 +56,10 @@ impl Seat {
         let guard = if task.work.read_only { "; set session transaction read only" } else { "" };
         let mut locks = vec![Lock::of_work(Mark::of(task)).take()];
         locks.extend((!was_reset).then(|| self.agent_lock()));
-        connection.send(&format!("set names utf8mb4, autocommit = 1{guard}"));
+        // One is for rows, and the other for tables.
+        let waits = |seconds| format!(", innodb_lock_wait_timeout = {seconds}, lock_wait_timeout = {seconds}");
+        let waits = task.work.lock_timeout_in(Duration::from_secs(1)).map(waits).unwrap_or_default();
+        connection.send(&format!("set names utf8mb4, autocommit = 1{waits}{guard}"));
         connection.send(&format!("do {}", locks.join(", ")));
         connection.send_change_of_database(&task.database);
         if was_reset {
@@ -119,7 +123,7 @@ impl Session for Seat {
         let result = match answered {
             None => Err(Failure::stop_unconfirmed()),
             // Its commit was answered, and came after a last look at the stop.
-            Some(Ok(())) if task.work.receipts.is_some() => Ok(()),
+            Some(Ok(())) if task.work.is_one_transaction() => Ok(()),
             // A killed SLEEP() or GET_LOCK() returns as if all were well.
             Some(result) if was_killed => {
                 Err(Failure { line: result.err().and_then(|failure| failure.line), ..Failure::stopped() })
@@ -130,7 +134,7 @@ impl Session for Seat {
         if is_abandoned {
             recorder.contact = Contact::Lost;
         }
-        if result.is_err() && !task.work.read_only && task.work.receipts.is_none() {
+        if result.is_err() && !task.work.read_only && !task.work.is_one_transaction() {
             leftovers::look_for(&self.server, &mut connection, &task, unsettled, &mut recorder.effects).await;
         }
         // Rows that can't be kept end the attempt in the middle of a statement, which would run on.

@@ -50,7 +50,7 @@ impl Answer {
             Message::CommandComplete(complete) => {
                 let returned = self.returned.take();
                 let affected = rows_affected(complete.tag().map_err(lost)?, returned.is_some());
-                recorder.transcript.count(statement.line, returned, affected);
+                recorder.count(statement.line, returned, affected);
             }
             Message::NoticeResponse(notice) => {
                 let notice = ServerError::read(notice.fields());
@@ -70,9 +70,9 @@ impl Runner<'_> {
         if !work.read_only && self.task.predecessor.is_some() {
             stop::end_predecessors(self.connection, self.task).await?;
         }
-        if let Some(receipts) = work.receipts {
+        if work.is_one_transaction() {
             let task = self.task;
-            let result = Box::pin(exactly_once::run(self, task, receipts)).await;
+            let result = Box::pin(exactly_once::run(self, task)).await;
             return result.map_err(|failure| self.explain_standby(failure));
         }
         for statement in work.script.statements() {
@@ -127,7 +127,7 @@ impl Runner<'_> {
         let is_copy = rendered.sql.get(..4).is_some_and(|verb| verb.eq_ignore_ascii_case("copy"));
         // A rollback behind the script's own COMMIT would put a warning into the server's log.
         let may_commit = self.connection.in_transaction && !work.read_only;
-        is_last && !is_copy && !may_commit && statement.extra.is_none() && work.receipts.is_none()
+        is_last && !is_copy && !may_commit && statement.extra.is_none() && !work.is_one_transaction()
     }
 
     /// A dump names the encoding of its file, but the script has been decoded since.

@@ -1,5 +1,7 @@
 //! Makes a session ready for one task, in one round trip at most.
 
+use std::time::Duration;
+
 use sqlfleet_core::failure::{Cause, Failure};
 use sqlfleet_core::script::quote_for_postgres;
 
@@ -43,6 +45,9 @@ pub fn settings(server: &Server, connection: &Connection, task: &Task) -> String
     }
     if task.keep_open && connection.watches_by_setting {
         sql += &format!("set {} = {};", WATCH_CLIENT.0, WATCH_CLIENT.1);
+    }
+    if let Some(milliseconds) = task.work.lock_timeout_in(Duration::from_millis(1)) {
+        sql += &format!("set lock_timeout = {milliseconds};");
     }
     if let Some(schema) = &task.schema {
         sql += &format!("set search_path = {};", quote(schema));

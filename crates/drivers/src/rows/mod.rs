@@ -34,7 +34,7 @@ pub fn unreadable(error: std::io::Error) -> Failure {
     Failure::new(Cause::Output, format!("the spooled rows could not be read: {error}"))
 }
 
-pub(crate) struct RowWriter {
+pub struct RowWriter {
     rows: Rows,
     batch: Vec<u8>,
 }

@@ -26,12 +26,13 @@ const INSTRUCTIONS_BETWEEN_STOP_CHECKS: i32 = 2000;
 
 pub(super) fn run(folder: &Folder, task: &Task) -> Report {
     let mut recorder = Recorder::new(&task.work);
-    let result = open(folder, &task.database, task.work.read_only, &task.stop).and_then(|mut connection| {
+    let polls = task.work.lock_timeout_in(LOCK_POLL).unwrap_or(LOCK_POLLS);
+    let result = open_waiting(folder, &task.database, task.work.read_only, &task.stop, polls).and_then(|mut connection| {
         recorder.contact = Contact::Kept;
         let _busy = task.meter.start();
-        match task.work.receipts {
-            Some(receipts) => transaction::run(&connection, task, &mut recorder, receipts),
-            None => run_script(&mut connection, task, &mut recorder),
+        match task.work.is_one_transaction() {
+            true => transaction::run(&connection, task, &mut recorder),
+            false => run_script(&mut connection, task, &mut recorder),
         }
     });
     recorder.finish(result.map_err(|failure| match failure.cause {
@@ -50,6 +51,16 @@ pub(super) fn open(
     read_only: bool,
     stop: &CancellationToken,
 ) -> Result<Connection, Failure> {
+    open_waiting(folder, name, read_only, stop, LOCK_POLLS)
+}
+
+fn open_waiting(
+    folder: &Folder,
+    name: &str,
+    read_only: bool,
+    stop: &CancellationToken,
+    lock_polls: i32,
+) -> Result<Connection, Failure> {
     let path = folder.path_of(name)?;
     let access = if read_only { OpenFlags::SQLITE_OPEN_READ_ONLY } else { OpenFlags::SQLITE_OPEN_READ_WRITE };
     let mut connection =
@@ -61,11 +72,11 @@ pub(super) fn open(
             // SQLite says only that it is unable to open the file.
             std::fs::File::open(&path).map_or_else(|why| files::unreadable(&path, &why), |_| classify(error))
         })?;
-    configure(&mut connection, folder, stop).map_err(classify)?;
+    configure(&mut connection, folder, stop, lock_polls).map_err(classify)?;
     Ok(connection)
 }
 
-fn configure(connection: &mut Connection, folder: &Folder, stop: &CancellationToken) -> rusqlite::Result<()> {
+fn configure(connection: &mut Connection, folder: &Folder, stop: &CancellationToken, lock_polls: i32) -> rusqlite::Result<()> {
     // Off, as in the shell. On, a script that rebuilds a parent table would delete the child rows.
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_FKEY, false)?;
     // Otherwise "name" is a string wherever the column is missing, and a drifted schema gives a wrong answer.
@@ -73,7 +84,7 @@ fn configure(connection: &mut Connection, folder: &Folder, stop: &CancellationTo
     let (while_locked, while_running, folder) = (stop.clone(), stop.clone(), folder.clone());
     connection.busy_handler(Some(move |polls| {
         std::thread::sleep(LOCK_POLL);
-        polls < LOCK_POLLS && !while_locked.is_cancelled()
+        polls < lock_polls && !while_locked.is_cancelled()
     }))?;
     connection.progress_handler(INSTRUCTIONS_BETWEEN_STOP_CHECKS, Some(move || while_running.is_cancelled()))?;
     connection.authorizer(Some(move |context: AuthContext<'_>| guard::authorize(&folder, context)))?;
@@ -132,7 +143,9 @@ pub(super) fn run_statement(
     }
     // `changes` leaves out triggers' rows, but keeps its old value after a statement that has no count.
     let affected = (connection.total_changes() != changes_before).then(|| connection.changes());
-    recorder.transcript.count(statement.line, (width > 0).then_some(count), affected);
+    // SQLite counts every change, so a write with no count has changed nothing.
+    recorder.has_change_count |= writes;
+    recorder.count(statement.line, (width > 0).then_some(count), affected);
     Ok(())
 }
 

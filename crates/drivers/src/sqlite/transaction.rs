@@ -11,7 +11,7 @@ use super::errors::classify;
 use super::run::run_statement;
 use crate::Task;
 use crate::exactly_once::{self, Target};
-use crate::receipts::{Receipts, TABLE};
+use crate::receipts::TABLE;
 use crate::task::Recorder;
 
 struct File<'a> {
@@ -20,9 +20,9 @@ struct File<'a> {
     recorder: &'a mut Recorder,
 }
 
-pub fn run(connection: &Connection, task: &Task, recorder: &mut Recorder, receipts: Receipts) -> Result<(), Failure> {
+pub fn run(connection: &Connection, task: &Task, recorder: &mut Recorder) -> Result<(), Failure> {
     let mut file = File { connection, task, recorder };
-    match pin!(exactly_once::run(&mut file, task, receipts)).poll(&mut Context::from_waker(Waker::noop())) {
+    match pin!(exactly_once::run(&mut file, task)).poll(&mut Context::from_waker(Waker::noop())) {
         Poll::Ready(result) => result,
         Poll::Pending => unreachable!("every call to SQLite blocks until it is done"),
     }

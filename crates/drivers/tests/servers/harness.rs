@@ -47,6 +47,7 @@ impl Agent {
             repeatable: mode != Mode::AsIs,
             spool: None,
             receipts: exactly_once.then_some(receipts),
+            guards: Default::default(),
         };
         Task {
             work: Arc::new(work),

@@ -1,0 +1,67 @@
+//! How a job's executions start and proceed. These have no versions.
+
+use std::collections::{BTreeMap, HashMap};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Job, JobStep};
+use crate::rollout::Course;
+use crate::schedule::Window;
+use crate::step::Mode;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JobOptions {
+    pub window: Option<Window>,
+    pub flow: Flow,
+    /// Each step runs only where its script has not.
+    pub catch_up: bool,
+    pub after: Option<After>,
+}
+
+/// The job that starts this one.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct After {
+    pub job: String,
+    /// It does so when this step has returned rows, rather than when it succeeds.
+    pub rows_from: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Flow {
+    /// A step starts when the one before has ended on all its targets.
+    #[default]
+    PerStep,
+    /// Each target goes through consecutive steps on its own.
+    PerTarget,
+}
+
+impl JobStep {
+    /// Whether a target can go from this step to `next` on its own. They then share a plan, a login and limits, and
+    /// the first one's waves take a target through both.
+    pub fn flows_into(&self, next: &Self) -> bool {
+        let [own, others] = [self, next].map(|step| {
+            (&step.target_groups, &step.credential, step.max_parallelism, step.mode == Mode::Backfill)
+        });
+        own == others && self.output.is_none() && next.output.is_none() && Course::of(&next.safeguards).is_none()
+    }
+}
+
+/// One job of each circle of jobs that start each other.
+pub fn jobs_in_cycles(jobs: &BTreeMap<String, Job>) -> Vec<&str> {
+    // By job, the one from which it was first reached.
+    let (mut reached_from, mut found) = (HashMap::new(), Vec::new());
+    for first in jobs.keys() {
+        let mut next = Some(first);
+        while let Some(name) = next {
+            if let Some(from) = reached_from.get(name) {
+                found.extend((*from == first).then_some(name.as_str()));
+                break;
+            }
+            reached_from.insert(name, first);
+            next = jobs.get(name).and_then(|job| Some(&job.options.after.as_ref()?.job));
+        }
+    }
+    found
+}

@@ -1,0 +1,60 @@
+//! The options that keep a step's mistake small.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Portion, Waves};
+use crate::effect::Effect;
+use crate::step::Mode;
+
+pub const DEFAULT_MAX_ROUNDS: u32 = 10_000;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Safeguards {
+    pub waves: Option<Waves>,
+    /// Between the end of a wave and the next.
+    pub wave_wait: Option<Duration>,
+    /// A count is of the whole step, and a share of each wave.
+    pub max_failures: Option<Portion>,
+    /// A read-only query that must return true on each target, after its script.
+    pub check: Option<String>,
+    pub lock_timeout: Option<Duration>,
+    /// A transaction that changes more is rolled back.
+    pub max_rows: Option<u64>,
+    /// Of a backfill, on each target.
+    pub max_rounds: Option<u32>,
+}
+
+/// An option, by its key in a fleet file, and why the step can't have it.
+pub type Misfit = (&'static str, &'static str);
+
+impl Safeguards {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub fn misfits(&self, mode: Mode, has_output: bool) -> impl Iterator<Item = Misfit> {
+        let rules = [
+            (self.wave_wait.is_some() && self.waves.is_none(), ("wave_wait", "it needs waves")),
+            (self.check.is_some() && mode == Mode::ReadOnly, ("check", "it is for a script that writes")),
+            (self.check.is_some() && has_output, ("check", "it can't go with an output; collect in a later step")),
+            (
+                self.max_rows.is_some() && !mode.is_one_transaction(),
+                ("max_rows", "only the modes exactly-once and backfill can roll a target back"),
+            ),
+            (self.max_rounds.is_some() && mode != Mode::Backfill, ("max_rounds", "it is for the mode backfill")),
+        ];
+        rules.into_iter().filter_map(|(is_broken, misfit)| is_broken.then_some(misfit))
+    }
+
+    /// Whether the script has run to its end on a target with this effect, so that another attempt only checks it.
+    pub fn awaits_check(&self, effect: Effect) -> bool {
+        self.check.is_some() && effect == Effect::Applied
+    }
+
+    /// What another attempt would do over again.
+    pub fn at_stake(&self, effect: Effect) -> Effect {
+        if self.awaits_check(effect) { Effect::None } else { effect }
+    }
+}
