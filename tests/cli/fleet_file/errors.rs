@@ -1,6 +1,6 @@
 //! What an invalid file is told.
 
-use super::{apply, export, job};
+use super::{FLEET, apply, export, job};
 use crate::harness::User;
 
 /// Each line with a comment is to get one error, which holds the comment's words.
@@ -86,6 +86,7 @@ fn a_file_that_is_no_fleet_file_prunes_nothing() {
     for (file, words) in [
         (&b""[..], "it is empty"),
         (b"---\n# later\n", "it is empty"),
+        (b"jobs:\n", "fleet.yaml:1: jobs: it has no value"),
         (b"- a", "takes a mapping"),
         (b"{}\n---\n{}", "fleet.yaml:3: a fleet file is one document"),
         (b"jobs:\n\0\0\0", "fleet.yaml:2: the file holds a NUL"),
@@ -97,6 +98,22 @@ fn a_file_that_is_no_fleet_file_prunes_nothing() {
     }
     user.run(&["apply", "absent.yaml", "--prune"]).exits(2).says("can't be read");
     assert_eq!(export(&user), before);
+}
+
+#[test]
+fn a_comment_does_not_swallow_the_lines_that_yaml_joins() {
+    let user = User::new();
+    let file = |sql: &str| {
+        let sql = sql.replace('\n', "\n        ");
+        format!("{FLEET}jobs:\n  j:\n    steps:\n    - sql: {sql}\n\n      name: s\n      target_group: all\n")
+    };
+    let joined = "delete from t -- old ones\nwhere old";
+    for sql in [format!(">\n{joined}"), joined.to_owned(), format!("'{joined}'"), format!("\"{joined}\"")] {
+        apply(&user, file(&sql), &[]).exits(2).says("write it after a `|`");
+    }
+    for sql in [&format!("|\n{joined}"), ">\nselect\n1", "select 1 -- one", "\"select -- one\\n 1,\n2\""] {
+        apply(&user, file(sql), &[]).ok();
+    }
 }
 
 #[test]

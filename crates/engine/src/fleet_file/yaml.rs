@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
-use saphyr_parser::{Event, Parser, ScalarStyle};
+use saphyr_parser::{Event, Parser, ScalarStyle, Span};
 use serde::de::IgnoredAny;
 
 use super::Problem;
@@ -88,7 +88,25 @@ fn join_surrogates(text: &str) -> Cow<'_, str> {
     (joined + rest).into()
 }
 
+fn may_comment_out_lines(event: &Event<'_>, span: Span) -> bool {
+    let Event::Scalar(text, style, ..) = event else { return false };
+    let spans_lines = span.end.line() > span.start.line();
+    let is_joined = match style {
+        ScalarStyle::Literal => false,
+        ScalarStyle::Folded => true,
+        ScalarStyle::Plain => spans_lines,
+        // Programs that write YAML wrap quoted text, and spell out its line breaks.
+        ScalarStyle::SingleQuoted | ScalarStyle::DoubleQuoted => spans_lines && !text.contains('\n'),
+    };
+    is_joined && (text.contains("--") || text.contains("# "))
+}
+
 impl Builder {
+    fn awaits_sql(&self) -> bool {
+        let key = self.open.last().filter(|open| open.items.len() % 2 == 1).and_then(|open| open.items.last());
+        matches!(key, Some(Node { value: Value::Text(key), .. }) if ["sql", "query"].contains(&&**key))
+    }
+
     fn read(&mut self, text: &str) -> Result<Node, Problem> {
         // The parser would take it for the end of the file.
         if let Some((before, _)) = text.split_once('\0') {
@@ -104,7 +122,13 @@ impl Builder {
                 };
                 problem(error.marker().line() as u32, format!("this is not YAML ({}); {mend}", error.info()))
             })?;
-            self.take(event, span.start.line() as u32)?;
+            let line = span.start.line() as u32;
+            if self.awaits_sql() && may_comment_out_lines(&event, span) {
+                let why = "YAML joins the lines of this SQL, so a comment in it would swallow what follows; \
+                    write it after a `|`, which keeps them";
+                self.problems.push(problem(line, why));
+            }
+            self.take(event, line)?;
         }
         // With --prune, a file that lost its content would delete everything.
         let empty = || Problem { line: None, message: "it is empty; a file that defines nothing holds {}".to_owned() };

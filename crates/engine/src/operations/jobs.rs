@@ -208,7 +208,7 @@ impl Operation for DeleteJob {
             service.load_registry()?;
             let steps = service.store.steps_of_version(job.key, job.version)?;
             if let Some(why) = what_an_admin_granted(&service.fleet, &service.fleet.registry(), job.class, &steps) {
-                return Err(Problem::needs(Role::Admin, &format!("job {} {why}, so deleting it", job.name)));
+                return Err(Problem::needs(Role::Admin, format!("job {} {why}, so deleting it", job.name)));
             }
         }
         call.service.store.delete_job(&job.name)?;

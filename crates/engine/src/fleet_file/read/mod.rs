@@ -99,6 +99,9 @@ impl Reader<'_> {
         saved: &BTreeMap<String, T>,
         read: fn(&mut Self, &str, Field<'_>) -> Option<T>,
     ) -> BTreeMap<String, T> {
+        if let Some(blank) = section.filter(|section| self.prune && section.is_null() && !saved.is_empty()) {
+            blank.refuse::<()>("it has no value, as in a file that was cut short; to delete them all, write {}");
+        }
         let mut merged = if self.prune { BTreeMap::new() } else { saved.clone() };
         let mut names = Names::of(merged.keys());
         for (name, field) in self.named_entries(section, saved) {
