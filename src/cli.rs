@@ -63,11 +63,14 @@ pub struct Global {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Make a sample fleet of SQLite tenants, and query it
+    /// Make a sample fleet of SQLite tenants, run jobs on it, and serve the web page
     Demo {
-        /// Where to put it
+        /// Where to put it, with a job database of its own
         #[arg(default_value = "sqlfleet-demo")]
         folder: PathBuf,
+        /// Where the page is served [default: 127.0.0.1:8700, or a free port if that is taken]
+        #[arg(long, value_name = "ADDR")]
+        listen: Option<std::net::SocketAddr>,
     },
     /// Read from every target, and print one merged result
     Query(QueryArgs),

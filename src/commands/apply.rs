@@ -16,7 +16,8 @@ use crate::report::{say, warn};
 
 pub fn apply(context: &Context, &ApplyArgs { ref file, dry_run, prune }: &ApplyArgs) -> Outcome {
     let file = Bundle::read(file)?;
-    let Applied { differences, warnings } = context.backend()?.perform(Apply { file, dry_run, prune })?;
+    let Applied { differences, warnings } =
+        context.backend()?.perform(Apply { file, dry_run, prune, based_on: Vec::new() })?;
     let printed = match context.format {
         None | Some(Format::Table) => listing::to_stdout(|out| write_diffs(&differences, out)),
         format => print_rows(&differences, format),

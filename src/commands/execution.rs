@@ -19,7 +19,7 @@ const CANCEL_PATIENCE: Duration = Duration::from_secs(60);
 
 pub fn list(context: &Context, job: Option<String>, limit: u32) -> Outcome {
     let (backend, first) =
-        (context.backend()?, ListExecutions { job, limit: Some(limit.clamp(1, 1000)), cursor: None });
+        (context.backend()?, ListExecutions { job, state: None, limit: Some(limit.clamp(1, 1000)), cursor: None });
     let executions: Vec<Execution> = backend.items(first).take(limit as usize).collect::<Result<_, _>>()?;
     let columns = ["id", "create_time", "lifecycle", "seconds", "targets", "succeeded", "mode", "job", "script"];
     let rows = Listing::new(&columns, |visit| {

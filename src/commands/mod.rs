@@ -30,12 +30,15 @@ pub fn run(Cli { command, mut global }: Cli) -> Outcome {
     if matches!(command, Command::Agent(AgentArgs { command: None, .. }) | Command::Demo { .. }) {
         global.url = None;
     }
+    if let Command::Demo { folder, .. } = &command {
+        global.job_db = Some(demo::job_database(folder));
+    }
     let context = Context::new(global)?;
     if !matches!(&command, Command::Agent(args) if args.command.is_none()) {
         crate::notices::show();
     }
     let outcome = match command {
-        Command::Demo { folder } => demo::demo(&context, &folder),
+        Command::Demo { folder, listen } => demo::demo(&context, &folder, listen),
         Command::Query(args) => run::query(&context, &args),
         Command::Exec(args) => run::exec(&context, &args),
         Command::Targets(args) => targets::targets(&context, args),

@@ -19,7 +19,7 @@ use crate::{prompt, script_file};
 
 pub fn retry(context: &Context, args: &RetryArgs) -> Outcome {
     let (backend, repeat_uncertain) = (context.backend()?, args.repeat_uncertain);
-    let preview = backend.perform(PreviewRetry { id: args.execution.id.clone(), repeat_uncertain })?;
+    let preview = backend.perform(PreviewRetry { id: args.execution.id.clone(), repeat_uncertain, group: None })?;
     let RetryPreview { execution, uncertain, .. } = &preview;
     if args.output_file.is_some() && !preview.returns_rows {
         return Err(anyhow!("execution {} has no rows for a file; remove -o", short_id(execution)).into());
@@ -39,7 +39,7 @@ pub fn retry(context: &Context, args: &RetryArgs) -> Outcome {
         return Ok(Exit::success_if(execution.lifecycle.is_success()));
     }
     let (sql, variables) = (script_with_passwords(&preview, args)?, args.script.variables()?);
-    let request = Retry { id: execution.id.to_string(), repeat_uncertain, sql, variables };
+    let request = Retry { id: execution.id.to_string(), repeat_uncertain, group: None, sql, variables };
     if let (Way::Here(service, _), None) = (&backend.way, &execution.job) {
         prompt::for_passwords(
             context,

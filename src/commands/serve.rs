@@ -22,6 +22,10 @@ const GUESTS_STOP_WITHIN: Duration = Duration::from_secs(15);
 pub fn serve(context: &Context, args: &AgentArgs) -> Outcome {
     let listener = listen(args)?;
     start_log(args.log_format);
+    serve_on(listener, context, args)
+}
+
+pub fn serve_on(listener: Listener, context: &Context, args: &AgentArgs) -> Outcome {
     let (service, shutdown) = (context.service()?, Shutdown::default());
     check_readiness(&service)?;
     allow_many_open_files();
@@ -53,7 +57,7 @@ pub fn serve(context: &Context, args: &AgentArgs) -> Outcome {
     Ok(Exit::Success)
 }
 
-fn listen(args: &AgentArgs) -> Result<Listener> {
+pub fn listen(args: &AgentArgs) -> Result<Listener> {
     let tls = args.tls_cert.as_ref().zip(args.tls_key.as_ref()).map(|(certificate, key)| acceptor(certificate, key));
     let tls = tls.transpose().context("--tls-cert and --tls-key")?;
     let Some(address) = args.listen else {

@@ -1,4 +1,4 @@
-//! The command line itself: bad input, the demo, the terminal, and large results.
+//! The command line itself: bad input, the terminal, and large results.
 
 use std::io::{Read, Write};
 use std::process::Stdio;
@@ -38,19 +38,6 @@ fn bad_input_exits_with_2_and_records_nothing() {
         (vec![String::new()], vec!["delete".to_owned()])
     );
     user.run(&["execution", "show", "last"]).exits(2).says("no execution yet");
-}
-
-#[test]
-fn the_demo_runs_and_so_does_what_it_suggests() {
-    let user = User::new();
-    let demo = user.run(&["demo"]).ok().says("300 of 300 targets answered");
-    assert!(demo.out.lines().count() > 5);
-    let suggested: Vec<&str> = demo.err.lines().filter_map(|line| line.strip_prefix("  sqlfleet ")).collect();
-    let shell = |line: &&str| {
-        user.command("sh").args(["-c", &format!("{BINARY} {line}")]).output().unwrap().status.code().unwrap()
-    };
-    assert_eq!(suggested.iter().map(shell).collect::<Vec<_>>(), [1, 0, 0, 0]);
-    user.run(&["demo"]).ok();
 }
 
 #[test]

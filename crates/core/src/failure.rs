@@ -140,6 +140,11 @@ impl Failure {
         Self { line: self.line.or(Some(line)), ..self }
     }
 
+    /// The same for all that failed in the same way. Messages play no part, as they often hold a tenant's own values.
+    pub fn group(&self) -> String {
+        format!("{:?}:{}:{}", self.cause, self.code.as_deref().unwrap_or_default(), self.line.unwrap_or_default())
+    }
+
     /// The attempt was told to stop. Whoever told it knows whether that was a cancel or a timeout.
     pub fn stopped() -> Self {
         Self::new(Cause::Canceled, "stopped at the server")

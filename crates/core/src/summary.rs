@@ -5,13 +5,15 @@ use std::collections::{BTreeSet, HashMap};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::failure::{Cause, Failure};
+use crate::failure::Failure;
 
 const EXAMPLES: usize = 5;
 
 /// Targets that failed in the same way.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct FailureGroup {
+    /// Names the group, for a retry of it alone.
+    pub key: String,
     pub count: usize,
     pub servers: BTreeSet<String>,
     /// The first few, as (server, database).
@@ -23,18 +25,16 @@ pub struct FailureGroup {
 #[derive(Default)]
 pub struct FailureGroups {
     groups: Vec<FailureGroup>,
-    positions: HashMap<(Cause, Option<String>, Option<u32>), usize>,
+    positions: HashMap<String, usize>,
 }
 
 impl FailureGroups {
-    /// Messages don't part groups, as they often hold a tenant's own values.
     pub fn add(&mut self, server: &str, database: &str, failure: &Failure) {
-        let position =
-            *self.positions.entry((failure.cause, failure.code.clone(), failure.line)).or_insert_with(|| {
-                let error = failure.clone();
-                self.groups.push(FailureGroup { count: 0, servers: BTreeSet::new(), examples: Vec::new(), error });
-                self.groups.len() - 1
-            });
+        let position = *self.positions.entry(failure.group()).or_insert_with_key(|key| {
+            let (key, error) = (key.clone(), failure.clone());
+            self.groups.push(FailureGroup { key, count: 0, servers: BTreeSet::new(), examples: Vec::new(), error });
+            self.groups.len() - 1
+        });
         let group = &mut self.groups[position];
         group.count += 1;
         group.servers.insert(server.to_owned());

@@ -3,10 +3,11 @@
 use std::collections::{BTreeSet, HashMap};
 
 use sqlfleet_core::Engine;
+use sqlfleet_core::failure::Failure;
 use sqlfleet_core::lifecycle::Lifecycle;
 use sqlfleet_core::step::Step;
 use sqlfleet_core::target::{Address, Pattern, Unlisted};
-use sqlfleet_store::{Execution, Filter, StoreError};
+use sqlfleet_store::{Execution, Filter, NewAgent, Store, StoreError};
 
 use crate::{Program, Run, Service};
 
@@ -14,6 +15,8 @@ use crate::{Program, Run, Service};
 pub struct RetryScope {
     pub execution: Execution,
     pub repeat_uncertain: bool,
+    /// The key of the only failure group to retry.
+    pub group: Option<String>,
     /// The (server, database or pattern) of what would run in the last step that the execution came to.
     pub targets: Vec<(String, String)>,
     /// Targets that stay as they are, because their script may have committed.
@@ -30,6 +33,8 @@ pub enum RetryError {
     OtherMachine(String),
     #[error("that is not the script that the execution ran; only its passwords may differ")]
     OtherScript,
+    #[error("no target of that failure group can be retried; the execution's summary has its groups")]
+    EmptyGroup,
     #[error(transparent)]
     Store(#[from] StoreError),
 }
@@ -38,7 +43,17 @@ impl RetryScope {
     pub fn has_work(&self) -> bool {
         let (execution, step) = (&self.execution, self.execution.last_step());
         let was_cut_short = step.lifecycle.lets_job_go_on() && execution.steps.len() < execution.step_count;
-        !self.targets.is_empty() || (execution.job.is_some() && (was_cut_short || step.tally.total() == 0))
+        let is_whole_job = execution.job.is_some() && self.group.is_none();
+        !self.targets.is_empty() || (is_whole_job && (was_cut_short || step.tally.total() == 0))
+    }
+
+    /// Of the retry itself, which unlike its preview has no way to say that there is nothing to do.
+    pub(crate) fn unless_group_is_empty(self) -> Result<Self, RetryError> {
+        if self.group.is_some() && !self.has_work() { Err(RetryError::EmptyGroup) } else { Ok(self) }
+    }
+
+    fn reopen(&self, store: &Store, owner: Option<&NewAgent>, by: &str) -> Result<Execution, StoreError> {
+        store.reopen(owner, &self.execution, self.repeat_uncertain, self.group.as_deref(), by)
     }
 }
 
@@ -47,6 +62,7 @@ impl Service {
         &self,
         execution: Execution,
         repeat_uncertain: bool,
+        group: Option<String>,
     ) -> Result<RetryScope, RetryError> {
         if execution.lifecycle.is_active() {
             return Err(StoreError::Busy.into());
@@ -54,7 +70,8 @@ impl Service {
         let (step, is_ad_hoc) = (execution.last_step(), execution.job.is_none());
         let (mut targets, mut uncertain, mut servers, mut elsewhere) = (Vec::new(), 0, HashMap::new(), None);
         self.store.for_each_target(step.key, Filter::NotSucceeded, |target| {
-            if target.lifecycle == Lifecycle::Skipped {
+            let is_elsewhere = group.is_some() && group != target.outcome.error.as_ref().map(Failure::group);
+            if target.lifecycle == Lifecycle::Skipped || is_elsewhere {
                 return;
             }
             if !repeat_uncertain && !step.mode.may_repeat(target.outcome.effect) {
@@ -71,7 +88,7 @@ impl Service {
             servers.entry(place.address.clone()).or_insert_with(|| Pattern::exactly(place.split(&target.name()).0));
         })?;
         let engines = servers.keys().map(Address::engine).collect();
-        let scope = RetryScope { execution, repeat_uncertain, targets, uncertain, servers, engines };
+        let scope = RetryScope { execution, repeat_uncertain, group, targets, uncertain, servers, engines };
         elsewhere.map_or(Ok(scope), |server| Err(RetryError::OtherMachine(server)))
     }
 
@@ -85,13 +102,12 @@ impl Service {
         if program.masked_script != self.ad_hoc_step(&scope.execution)?.1 {
             return Err(RetryError::OtherScript);
         }
-        let reopen =
-            || self.store.reopen(Some(&self.as_agent()), &scope.execution, scope.repeat_uncertain, &self.user());
+        let reopen = || scope.reopen(&self.store, Some(&self.as_agent()), &self.user());
         Ok(Run::new(self, self.under_new_lease(reopen)?, program)?)
     }
 
     /// Leaves the execution to an agent. See [`Self::follow`].
     pub(crate) fn reopen_job(&self, scope: &RetryScope, by: &str) -> Result<(), StoreError> {
-        self.store.reopen(None, &scope.execution, scope.repeat_uncertain, by).map(drop)
+        scope.reopen(&self.store, None, by).map(drop)
     }
 }

@@ -1,13 +1,15 @@
-//! The REST API, and its client. Both are made from the engine's list of operations, and neither has any policy.
+//! The REST API, its client and the web page. All rest on the engine's list of operations, and none has any policy.
 
 mod client;
 mod connections;
 mod events;
 mod metrics;
 mod openapi;
+mod page;
 mod requests;
 mod routes;
 mod rows;
+mod session;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};

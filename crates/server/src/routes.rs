@@ -13,7 +13,7 @@ use serde::Serialize;
 use sqlfleet_engine::operations::{Caller, Method, Operation, Problem, Role, Route, Visitor, visit_all};
 use tokio::task::block_in_place;
 
-use crate::{Api, events, metrics, openapi, requests, rows};
+use crate::{Api, events, metrics, openapi, page, requests, rows, session};
 
 pub const OPENAPI: Route = Route::new(Method::Get, "/v1/openapi.json", Role::Reader);
 
@@ -29,6 +29,7 @@ pub fn router(api: Arc<Api>) -> Router {
         .route(metrics::ROUTE.path, get(metrics::metrics))
         .route("/health", get(health))
         .route("/health/live", get("ok\n"))
+        .merge(page::routes().merge(session::routes()))
         .fallback(unknown)
         .method_not_allowed_fallback(wrong_method)
         .layer(map_response(never_cached_or_sniffed))
@@ -90,7 +91,8 @@ impl Api {
         let given = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
         let given = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
         let missing = "give a token, as `Authorization: Bearer …`; `sqlfleet token create` makes one";
-        let token = given.ok_or_else(|| refuse(missing))?.1.trim();
+        let token = given.map(|(_, token)| token.trim().to_owned()).or_else(|| session::token(headers));
+        let token = &token.ok_or_else(|| refuse(missing))?;
         let caller = block_in_place(|| self.service(Method::Get).authenticate(token))?;
         caller.ok_or_else(|| refuse("the token is unknown, has expired or was revoked"))
     }

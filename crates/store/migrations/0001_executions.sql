@@ -208,6 +208,7 @@ create table executions (
 
 create index executions_by_job on executions (job_key, execution_key) where job_key is not null;
 create unique index executions_by_slot on executions (job_key, slot) where slot is not null;
+create index executions_that_failed on executions (execution_key) where lifecycle in ('Failed', 'TimedOut');
 create index executions_by_end on executions (end_time);
 create index executions_by_creation on executions (({time create_time}));
 
@@ -283,6 +284,8 @@ create table step_servers (
     place text,
     primary key (step_key, server_key)
 ) {clustered};
+
+create index step_servers_by_name on step_servers (name, step_key);
 
 -- Targets that have not ended. The key is the order of claiming, so no second index is needed.
 create table queue (

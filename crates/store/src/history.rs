@@ -83,10 +83,29 @@ impl Tally {
     }
 }
 
+#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    Active,
+    /// Or timed out.
+    Failed,
+}
+
 impl Store {
     /// The newest first: all or one job's, in all workspaces or in some, from the newest or from before a key's number.
     pub fn executions(
         &self,
+        job: Option<JobKey>,
+        workspaces: &[String],
+        before: Option<i64>,
+        most: usize,
+    ) -> Result<Vec<Execution>> {
+        self.executions_in(None, job, workspaces, before, most)
+    }
+
+    pub fn executions_in(
+        &self,
+        state: Option<State>,
         job: Option<JobKey>,
         workspaces: &[String],
         before: Option<i64>,
@@ -104,7 +123,14 @@ impl Store {
         }
         // No name holds a line break.
         let listed = String::from_iter(workspaces.iter().map(|name| format!("\n{name}\n")));
-        let sql = if job.is_some() { newest!("job_key = $5") } else { newest!("$5 is null") };
+        let sql = match (state, job) {
+            (None, None) => newest!("$5 is null"),
+            (None, Some(_)) => newest!("job_key = $5"),
+            (Some(State::Failed), _) => newest!("lifecycle in ('Failed', 'TimedOut') and ($5 is null or job_key = $5)"),
+            (Some(State::Active), _) => {
+                newest!("execution_key in (select execution_key from open_steps) and ($5 is null or job_key = $5)")
+            }
+        };
         self.read(|tx| {
             let keys = tx.all(sql, params![before.unwrap_or(i64::MAX), most, listed, "\n", job], |row| row.get())?;
             keys.into_iter().map(|key| load(tx, key)).collect()

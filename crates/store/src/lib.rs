@@ -10,6 +10,8 @@ mod audit;
 mod backup;
 mod capacity;
 mod closing;
+mod databases;
+mod durations;
 mod error;
 mod exchange;
 mod firing;
@@ -18,6 +20,7 @@ mod key_check;
 mod look;
 mod migrations;
 mod outcomes;
+mod outline;
 mod overlap;
 mod permits;
 mod planning;
@@ -39,6 +42,7 @@ mod targets;
 mod tokens;
 mod transactions;
 mod views;
+mod waits;
 
 use std::path::PathBuf;
 use std::sync::{Mutex, OnceLock};
@@ -52,12 +56,15 @@ pub use capacity::{
     CapacityAction, CapacityEvent, CapacityLimitExceeded, CapacityStatus, Charge, Consumer, Contribution, PastCharge,
     Payer, StageEnd, TimepointRecord, WorkspaceStatus,
 };
+pub use databases::{DatabaseName, DatabaseRun};
+pub use durations::{JobDurations, Span};
 pub use error::StoreError;
 pub use exchange::{Ask, Exchange, Grant, LaneAsk, LaneGrant};
-pub use history::{Execution, StepExecution, Tally};
+pub use history::{Execution, State, StepExecution, Tally};
 pub use look::{ChangedStep, Listing, Look, News};
 pub use migrations::FORMAT_VERSION;
 pub use outcomes::{Claim, ClaimKey, Outcome};
+pub use outline::Outline;
 pub use permits::Permit;
 pub use planning::{Planned, PlannedServer, Unresolved};
 pub use pruning::Retention;
@@ -73,6 +80,7 @@ pub use tokens::{NewToken, Token};
 use transactions::Listener;
 pub use transactions::Topic;
 pub use views::ViewsGap;
+pub use waits::{Wait, WaitReason};
 
 /// The target of the log entries that a person who waits for a command should see.
 pub const NOTICES: &str = "notices";

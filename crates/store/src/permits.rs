@@ -8,7 +8,7 @@ use crate::sql::{Transaction, params};
 use crate::{Result, Sessions, Topic};
 
 /// Starts the identity of a limit that is no server's.
-const OF_STEP: &str = "step ";
+pub(crate) const OF_STEP: &str = "step ";
 
 #[derive(Clone)]
 pub struct Permit {

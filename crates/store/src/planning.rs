@@ -83,6 +83,7 @@ pub(crate) fn record(tx: &mut Transaction<'_>, step: StepKey, definition: &Step,
     closing::advance(tx, step)
 }
 
+/// Ordinals rise with the server's key and then with the database's name, which is how one database is found again.
 fn add_targets(tx: &mut Transaction<'_>, step: StepKey, plan: &Planned, overlap: &Overlap) -> Result<()> {
     let sql = "select coalesce(max(server_key), 0) from step_servers where step_key = $1";
     let mut server_key: i64 = tx.one(sql, params![step])?;

@@ -1,23 +1,26 @@
 //! Opens the last step of an ended execution again, for the targets that didn't succeed.
 
 use sqlfleet_core::effect::Effect;
+use sqlfleet_core::failure::Failure;
 use sqlfleet_core::lifecycle::Lifecycle;
 
 use crate::backup::rewind;
 use crate::capacity::admitting::Admitted;
 use crate::capacity::unless_rejected;
-use crate::sql::{Transaction, params};
+use crate::sql::{Bulk, Transaction, params, row};
 use crate::{
-    Execution, JobKey, NewAgent, Result, StepKey, Store, StoreError, closing, history, look, overlap, purging,
+    Execution, JobKey, NewAgent, Result, ServerKey, StepKey, Store, StoreError, closing, history, look, overlap,
+    purging,
 };
 
 impl Store {
-    /// An ad hoc run needs an `owner`. Fails if the execution is no longer as `seen`.
+    /// An ad hoc run needs an `owner`. With a `group`, other failures stay. Fails if it is no longer as `seen`.
     pub fn reopen(
         &self,
         owner: Option<&NewAgent>,
         seen: &Execution,
         repeat_uncertain: bool,
+        group: Option<&str>,
         by: &str,
     ) -> Result<Execution> {
         let step = seen.last_step();
@@ -40,9 +43,15 @@ impl Store {
             owner.map_or(Ok(()), |owner| self.take_lease(tx, owner, None))?;
             let sql = "update step_executions set lifecycle = $2, tally = null, end_time = null where step_key = $1";
             tx.execute(sql, params![step.key, Lifecycle::InProgress])?;
-            requeue(tx, step.key, (!repeat_uncertain && !step.mode.may_repeat(Effect::Unknown)).then_some(Effect::None))?;
+            let staying = group.map_or(Ok(Vec::new()), |group| outside_of(tx, step.key, group))?;
+            requeue(tx, step.key, (!repeat_uncertain && !step.mode.may_repeat(Effect::Unknown)).then_some(Effect::None), &staying)?;
             let sql = "update target_executions set lifecycle = 'WaitingForRetry' where step_key = $1 and database_name is null";
-            let needs_listing = tx.execute(sql, params![step.key])? > 0 || step.tally.total() == 0;
+            let mut to_list = tx.execute(sql, params![step.key])?;
+            for Staying { ordinal, lifecycle, .. } in staying.iter().filter(|target| target.is_unlisted) {
+                let sql = "update target_executions set lifecycle = $3 where step_key = $1 and ordinal = $2";
+                to_list -= tx.execute(sql, params![step.key, *ordinal, *lifecycle])?;
+            }
+            let needs_listing = to_list > 0 || step.tally.total() == 0;
             let sql = "insert into open_steps (step_key, execution_key, job_key, owner, list_time) values ($1, $2, $3, $4, $5)";
             let owner = owner.map(|owner| owner.id.clone());
             tx.execute(sql, params![step.key, seen.key, job, owner, needs_listing.then_some(0_i64)])?;
@@ -55,11 +64,42 @@ impl Store {
     }
 }
 
-fn requeue(tx: &mut Transaction<'_>, step: StepKey, only_effect: Option<Effect>) -> Result<()> {
-    macro_rules! to_repeat {
+/// A target that did not succeed, and that the retry leaves as it is.
+struct Staying {
+    server: ServerKey,
+    ordinal: i64,
+    lifecycle: Lifecycle,
+    is_unlisted: bool,
+}
+
+fn outside_of(tx: &mut Transaction<'_>, step: StepKey, group: &str) -> Result<Vec<Staying>> {
+    let sql = "select server_key, ordinal, lifecycle, case when database_name is null then 1 else 0 end, error
+               from target_executions where step_key = $1 and lifecycle <> 'Succeeded'";
+    let targets = tx.all(sql, params![step], |row| {
+        let target =
+            Staying { server: row.get()?, ordinal: row.get()?, lifecycle: row.get()?, is_unlisted: row.get()? };
+        Ok(row.optional_json::<Failure>()?.is_none_or(|error| error.group() != group).then_some(target))
+    })?;
+    Ok(targets.into_iter().flatten().collect())
+}
+
+fn requeue(tx: &mut Transaction<'_>, step: StepKey, only_effect: Option<Effect>, staying: &[Staying]) -> Result<()> {
+    tx.execute(
+        "insert into queue (step_key, server_key, due_time, ordinal, database_name, attempts, start_time, effect, predecessor)
+         select step_key, server_key, 0, ordinal, database_name, attempts, start_time, effect, predecessor
+         from target_executions where step_key = $1 and database_name is not null
+         and lifecycle not in ('Succeeded', 'Skipped') and effect = coalesce($2, effect)",
+        params![step, only_effect],
+    )?;
+    let mut unqueued = Bulk::new("queue", ["step_key", "server_key", "due_time", "ordinal"]);
+    staying.iter().for_each(|target| unqueued.push(row![step, target.server, 0_i64, target.ordinal]));
+    unqueued.delete(tx)?;
+    // A count, as PostgreSQL may plan `exists` as a join that scans the queue for each target.
+    macro_rules! requeued {
         () => {
-            " from target_executions where step_key = $1 and database_name is not null
-              and lifecycle not in ('Succeeded', 'Skipped') and effect = coalesce($2, effect)"
+            " from target_executions where step_key = $1 and lifecycle <> 'Succeeded'
+              and 1 = (select count(*) from queue q where q.step_key = $1 and q.server_key = target_executions.server_key
+                       and q.due_time = 0 and q.ordinal = target_executions.ordinal)"
         };
     }
     let statements = [
@@ -67,15 +107,10 @@ fn requeue(tx: &mut Transaction<'_>, step: StepKey, only_effect: Option<Effect>)
         concat!(
             "insert into earlier_attempts (step_key, ordinal, attempt, effect, start_time, end_time, error, transcript)
              select step_key, ordinal, attempts, effect, start_time, end_time, error, transcript",
-            to_repeat!(),
+            requeued!(),
             " and attempts > 0 on conflict do nothing"
         ),
-        concat!(
-            "insert into queue (step_key, server_key, due_time, ordinal, database_name, attempts, start_time, effect, predecessor)
-             select step_key, server_key, 0, ordinal, database_name, attempts, start_time, effect, predecessor",
-            to_repeat!()
-        ),
-        concat!("delete", to_repeat!()),
+        concat!("delete", requeued!()),
     ];
-    statements.into_iter().try_for_each(|sql| tx.execute(sql, params![step, only_effect]).map(drop))
+    statements.into_iter().try_for_each(|sql| tx.execute(sql, params![step]).map(drop))
 }

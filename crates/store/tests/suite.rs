@@ -281,9 +281,9 @@ fn reopening_queues_only_what_may_run_again_and_only_once(job_database: &JobData
     ];
     agent.exchange(ended, 0, 0).unwrap();
     let seen = agent.finish();
-    agent.store.reopen(Some(&joining(&agent.id)), &seen, false, "me").unwrap();
+    agent.store.reopen(Some(&joining(&agent.id)), &seen, false, None, "me").unwrap();
     assert!(matches!(
-        job_database.open().reopen(Some(&joining(&AgentId::new("other"))), &seen, true, "me"),
+        job_database.open().reopen(Some(&joining(&AgentId::new("other"))), &seen, true, None, "me"),
         Err(StoreError::Busy)
     ));
     assert_eq!(
@@ -292,7 +292,7 @@ fn reopening_queues_only_what_may_run_again_and_only_once(job_database: &JobData
     );
     let [listing] = agent.look().listings[..] else { panic!("it is to be listed again") };
     agent.store.plan(&agent.id, listing.step, &Step::new(Mode::AsIs), &plan(7..8, Vec::new())).unwrap();
-    agent.store.reopen(Some(&joining(&agent.id)), &agent.finish(), true, "me").unwrap();
+    agent.store.reopen(Some(&joining(&agent.id)), &agent.finish(), true, None, "me").unwrap();
     assert_eq!(
         targets(&agent.store, &seen)[1..],
         ["d1 Created partial 0+1", "d2 Created none 0+1", "d7 Created none 0+0"]

@@ -69,7 +69,7 @@ pub fn history(context: &Context, name: String, last: Duration) -> Outcome {
     let columns = [
         "time", "stage", "interactive", "background", "budget", "utilisation", "debt_added", "debt_burned", "closing_debt",
     ];
-    print(context, &context.backend()?.perform(ListTimepoints { name, last_seconds: Some(last.as_secs()) })?.items, columns, |it| [
+    print(context, &context.backend()?.perform(ListTimepoints { name, last_seconds: Some(last.as_secs()), peak_of_seconds: None })?.items, columns, |it| [
         second(it.time), text(it.stage), Figure(it.interactive), Figure(it.background), Figure(it.budget),
         Figure(it.utilisation), Figure(it.debt_added), Figure(it.debt_burned), Figure(it.closing_debt),
     ])

@@ -25,7 +25,7 @@ pub fn show(context: &Context, name: String) -> Outcome {
         Format::Jsonl => serde_json::to_string(&status)?,
         Format::Csv => return Err(anyhow::anyhow!("this has no rows; give json, or use `capacity list`").into()),
         Format::Table => {
-            let charted = ListTimepoints { name, last_seconds: Some(CHARTED.as_secs()) };
+            let charted = ListTimepoints { name, last_seconds: Some(CHARTED.as_secs()), peak_of_seconds: None };
             let history = if status.size.is_some() { backend.perform(charted)?.items } else { Vec::new() };
             let lines = [state(&status), workspaces(&status), consumers(&status)].concat();
             let lines = lines.iter().map(|line| printable(line).to_string());

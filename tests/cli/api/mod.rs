@@ -1,6 +1,8 @@
 //! The REST API, through curl, plain sockets and the commands' `--url`.
 
 mod commands;
+mod editing;
+mod progress;
 mod protocol;
 mod rights;
 mod secrets;

@@ -14,10 +14,12 @@ const ROLES: [&str; 4] = ["reader", "operator", "editor", "admin"];
 const LEAST_ROLES: [&[&str]; 3] = [
     &["Export", "ListJobs", "ListEndpoints", "GetJob", "ListExecutions", "GetExecution", "GetSummary", "ListTargets", "ListAgents", "WhoAmI",
       "GetEvents", "GetOpenApi", "GetRetention", "ListCapacities", "GetCapacity", "ListTimepoints", "GetTimepoint",
-      "ListCharges", "ListCapacityEvents", "ListRejections", "GetMetrics", "ListAlerts"],
+      "ListCharges", "ListCapacityEvents", "ListRejections", "GetMetrics", "ListAlerts",
+      "GetMap", "GetTarget", "GetScript", "ListWaits", "FindDatabases", "ListDatabaseHistory", "ListDurations", "CompareVersions",
+      "GetDefinition"],
     &["StartJob", "EnableJob", "DisableJob", "Cancel", "PreviewRetry", "Retry", "PreviewTargets", "CheckTargets",
       "PauseSchedules", "ResumeSchedules"],
-    &["Apply", "DeleteJob", "RunScript", "GetResult", "GetRows"],
+    &["Apply", "DeleteJob", "RunScript", "GetResult", "GetRows", "PreviewRows", "ConvertDefinition", "PreviewFile"],
 ];
 
 #[test]
@@ -194,6 +196,15 @@ fn a_limited_token_sees_and_uses_only_its_workspaces_and_their_capacities() {
         [names("/v1/jobs", "name"), names("/v1/executions", "job"), names("/v1/capacities", "name")],
         [["ours"], ["ours"], ["small"]]
     );
+    let history = format!("/v1/databases/history?server=main&database={}", tenants.names[0]);
+    owner.ended(&theirs);
+    assert_eq!([names(&history, "job"), names("/v1/durations", "job")], [["ours"], ["ours"]]);
+    for part in ["map", "targets/1", "script", "waits"] {
+        api.get(&token, &format!("/v1/executions/{theirs}/{part}")).is(404);
+    }
+    for path in ["/v1/fleet/jobs/theirs", "/v1/jobs/theirs/diff", "/v1/durations?job=theirs"] {
+        api.get(&token, path).is(404);
+    }
     assert!(editor.last()["job"] == "ours" && !editor.run(&["export"]).ok().out.contains("theirs"));
     for command in [
         &["job", "show", "theirs"][..],

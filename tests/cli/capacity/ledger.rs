@@ -5,6 +5,7 @@ use sqlfleet_testkit::{Postgres, Server, wait_until};
 
 use super::site::{Site, WORK, sum};
 use crate::agents::step;
+use crate::api::Api;
 use crate::harness::Tenants;
 use crate::jobs::{hold, wait_until_held};
 
@@ -173,4 +174,25 @@ jobs:
     let refused = site.user.run(&["apply", site.user.write("bad.yaml", file)]).exits(2);
     let errors = ["`size` is missing", "give F2", "recovery threshold", "`small`?", "a `size`", "`team`?", "real-time"];
     errors.into_iter().fold(refused, |refused, error| refused.says(error));
+}
+
+#[test]
+fn history_has_the_percentages_that_the_capacity_showed_at_the_time() {
+    let (mut site, mut shown) = (Site::new(1), Vec::new());
+    for (time, job) in [("09:00", "real-time"), ("09:02", ""), ("09:03", "background"), ("09:12", ""), ("11:00", "")] {
+        site.user.set_clock(&format!("2031-05-01T{time}Z"));
+        if !job.is_empty() {
+            site.spend(job, if job == "background" { 50.0 } else { 2.0 });
+        }
+        shown.push((format!("2031-05-01T{time}:00Z"), site.status()));
+    }
+    let api = Api::start(&site.user, &[]);
+    let history = api.get(&api.token("reader"), "/v1/capacities/small/timepoints").is(200).json();
+    for (time, status) in shown {
+        let record = history["items"].as_array().unwrap().iter().find(|record| record["time"] == time).unwrap();
+        for name in ["percent_10m", "percent_60m", "percent_24h"] {
+            let (then, now) = (status[name].as_f64().unwrap(), record[name].as_f64().unwrap());
+            assert!(then > 0.0 && (then - now).abs() < 0.01, "{name} at {time}: {then} and {now}");
+        }
+    }
 }

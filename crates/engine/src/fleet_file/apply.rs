@@ -69,6 +69,8 @@ pub enum ApplyError {
     Forbidden(String),
     #[error("other processes keep changing the definitions, so nothing was changed; try again")]
     Contended,
+    #[error("{0}, so nothing was changed")]
+    Stale(String),
     #[error(transparent)]
     Store(#[from] StoreError),
 }
@@ -90,8 +92,7 @@ impl Service {
     ) -> Result<Applied, ApplyError> {
         for _ in 0..MOST_TRIES {
             let saved = self.store.saved()?;
-            let mut draft = checked_draft(file, &saved, options.prune)?;
-            rights::check(caller, &self.fleet, &saved.definitions, &draft).map_err(ApplyError::Forbidden)?;
+            let mut draft = self.allowed_draft(file, &saved, options.prune, caller)?;
             let keyring = self.keyring();
             if options.dry_run && !draft.secrets.is_empty() {
                 keyring.rehearse()?;
@@ -113,6 +114,18 @@ impl Service {
             return Ok(Applied { differences, warnings: draft.warnings });
         }
         Err(ApplyError::Contended)
+    }
+
+    pub(super) fn allowed_draft(
+        &self,
+        file: &FleetFile,
+        saved: &Saved,
+        prune: bool,
+        caller: &Caller,
+    ) -> Result<Draft, ApplyError> {
+        file.based_on.iter().try_for_each(|seen| seen.check(&saved.definitions)).map_err(ApplyError::Stale)?;
+        let draft = checked_draft(file, saved, prune)?;
+        rights::check(caller, &self.fleet, &saved.definitions, &draft).map(|()| draft).map_err(ApplyError::Forbidden)
     }
 
     /// A fleet file without secrets, which applies back with no change.
@@ -175,7 +188,7 @@ fn describe<T>(kind: Kind, change: &Change<'_, T>, export: fn(&T) -> Document) -
     Difference { action, kind, name: change.name.to_owned(), diff, new_version: None, starts_at_once: false }
 }
 
-fn diff(before: &str, after: &str) -> String {
+pub(super) fn diff(before: &str, after: &str) -> String {
     let diff = TextDiff::configure().timeout(DIFF_PATIENCE).diff_lines(before, after);
     let hunks = diff.grouped_ops(CONTEXT_LINES).into_iter().map(|hunk| {
         let lines = hunk.iter().flat_map(|operation| diff.iter_changes(operation));

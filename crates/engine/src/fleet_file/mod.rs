@@ -18,6 +18,7 @@ mod bundle;
 mod checks;
 mod debts;
 mod document;
+mod editing;
 mod export;
 mod export_alerts;
 mod field;
@@ -34,6 +35,8 @@ use std::path::PathBuf;
 pub use apply::{Action, Applied, ApplyError, ApplyOptions, Difference};
 pub use bundle::{Bundle, ScriptFile};
 pub use document::Document;
+pub use editing::{Editable, Seen};
+pub(crate) use editing::{difference_of_steps, fingerprint};
 pub use export::steps as steps_document;
 pub use problems::{Invalid, Problem};
 pub(crate) use rights::what_an_admin_granted;
@@ -80,6 +83,7 @@ pub struct FleetFile {
     scripts: ScriptFiles,
     /// Those that did not stop the parsing.
     problems: Vec<Problem>,
+    based_on: Vec<Seen>,
 }
 
 type ScriptFiles = HashMap<(String, Option<String>), Result<String, String>>;
@@ -91,6 +95,13 @@ impl FleetFile {
         let (root, problems) = parsed.map_err(|problems| Invalid::new(&name, problems))?;
         let script =
             |ScriptFile { file, encoding, text, error }| ((file, encoding), text.ok_or(error.unwrap_or_default()));
-        Ok(Self { name, folder, root, scripts: scripts.into_iter().map(script).collect(), problems })
+        Ok(Self {
+            name,
+            folder,
+            root,
+            scripts: scripts.into_iter().map(script).collect(),
+            problems,
+            based_on: Vec::new(),
+        })
     }
 }

@@ -3,10 +3,14 @@
 use std::cell::RefCell;
 use std::fmt;
 
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
 /// Suggestions compare a name with every other, so a file with more errors than this gets no more of them.
 const MOST_SUGGESTIONS: usize = 100;
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "FileError")]
 pub struct Problem {
     /// `None` for the file as a whole, and for a saved definition that the file would break.
     pub line: Option<u32>,

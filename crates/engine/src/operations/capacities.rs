@@ -74,6 +74,8 @@ pub struct ListTimepoints {
     pub name: String,
     /// How far back. By default a day.
     pub last_seconds: Option<u64>,
+    /// For a chart: only the timepoint with the most usage in each span of this length.
+    pub peak_of_seconds: Option<u64>,
 }
 
 impl Operation for ListTimepoints {
@@ -82,7 +84,16 @@ impl Operation for ListTimepoints {
 
     fn run(self, call: &Call<'_>) -> Result<Self::Answer, Problem> {
         let last = Duration::from_secs(within("last_seconds", self.last_seconds, 1..=400 * DAY)?.unwrap_or(DAY));
-        whole(call.service.store.capacity_history(&call.capacity(&self.name)?.name, last)?)
+        let all = call.service.store.capacity_history(&call.capacity(&self.name)?.name, last)?;
+        let Some(length) = within("peak_of_seconds", self.peak_of_seconds, 1..=400 * DAY)? else { return whole(all) };
+        let span = |record: &TimepointRecord| record.time.as_second() / length as i64;
+        let spans = all.chunk_by(|a, b| span(a) == span(b));
+        whole(
+            spans
+                .filter_map(|span| span.iter().max_by(|a, b| a.utilisation.total_cmp(&b.utilisation)))
+                .cloned()
+                .collect(),
+        )
     }
 }
 

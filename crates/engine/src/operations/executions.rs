@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sqlfleet_core::attempt::Attempt;
 use sqlfleet_core::lifecycle::Lifecycle;
-use sqlfleet_store::{Execution, Filter, StoreError, TargetExecution};
+use sqlfleet_store::{Execution, Filter, State, StepKey, StoreError, TargetExecution};
 use uuid::Uuid;
 
 use super::{Call, Method, Operation, Page, Problem, Role, Route, numbered, page_size, paged};
@@ -52,12 +52,20 @@ impl Call<'_> {
     }
 }
 
+/// Steps are numbered from 1, which is the default.
+pub(super) fn step_of(Execution { steps, .. }: &Execution, number: Option<u32>) -> Result<StepKey, Problem> {
+    let step = (number.unwrap_or(1) as usize).checked_sub(1).and_then(|at| steps.get(at));
+    let beyond = || Problem::not_found(format_args!("the last step that the execution has come to is {}", steps.len()));
+    step.map(|step| step.key).ok_or_else(beyond)
+}
+
 /// List executions, the newest first.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ListExecutions {
     /// Only this job's.
     pub job: Option<String>,
+    pub state: Option<State>,
     pub limit: Option<u32>,
     pub cursor: Option<String>,
 }
@@ -71,7 +79,7 @@ impl Operation for ListExecutions {
     fn run(self, call: &Call<'_>) -> Result<Page<Execution>, Problem> {
         let (size, before) = (page_size(self.limit, 100)?, numbered(self.cursor.as_deref())?);
         let job = self.job.map(|name| call.job(&name)).transpose()?.map(|job| job.key);
-        let items = call.service.store.executions(job, &call.caller.workspaces, before, size)?;
+        let items = call.service.store.executions_in(self.state, job, &call.caller.workspaces, before, size)?;
         Ok(Page { next: items.get(size - 1).map(|last| last.key.number().to_string()), items })
     }
 }
@@ -165,16 +173,12 @@ impl Operation for ListTargets {
 
     fn run(self, call: &Call<'_>) -> Result<Page<Target>, Problem> {
         let (after, size) = (numbered(self.cursor.as_deref())?.unwrap_or(0), page_size(self.limit, 1000)? as i64);
-        let steps = call.execution(&self.id)?.steps;
-        let step = (self.step.unwrap_or(1) as usize).checked_sub(1).and_then(|at| steps.get(at));
-        let step = step.ok_or_else(|| {
-            Problem::not_found(format_args!("the last step that the execution has come to is {}", steps.len()))
-        })?;
+        let step = step_of(&call.execution(&self.id)?, self.step)?;
         let (filter, mut items) = (if self.failed { Filter::NotSucceeded } else { Filter::All }, Vec::new());
         let has_more = call
             .service
             .store
-            .for_some_targets(step.key, filter, after..after + size, |target| items.push(target.into()))?;
+            .for_some_targets(step, filter, after..after + size, |target| items.push(target.into()))?;
         Ok(Page { items, next: has_more.then(|| (after + size).to_string()) })
     }
 }

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Call, Method, Operation, Problem, Role, Route};
-use crate::fleet_file::{Applied, ApplyOptions, Bundle, FleetFile};
+use crate::fleet_file::{Applied, ApplyOptions, Bundle, FleetFile, Seen};
 
 /// Make the job database match a fleet file. It is all or nothing.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -17,6 +17,9 @@ pub struct Apply {
     /// Also delete what the file does not define.
     #[serde(default)]
     pub prune: bool,
+    /// Change nothing, and answer 409, if any of these definitions is no longer as it was seen.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub based_on: Vec<Seen>,
 }
 
 impl Operation for Apply {
@@ -25,7 +28,7 @@ impl Operation for Apply {
 
     fn run(self, call: &Call<'_>) -> Result<Applied, Problem> {
         let (file, options) = (
-            FleetFile::parse(self.file).map_err(Problem::invalid)?,
+            FleetFile::parse(self.file)?.based_on(self.based_on),
             ApplyOptions { dry_run: self.dry_run, prune: self.prune },
         );
         Ok(call.service.apply(&file, options, call.caller)?)

@@ -1,15 +1,19 @@
 //! The ad hoc runs that an agent does for its callers, and their rows until they are fetched.
 
 use std::collections::HashMap;
+use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use sqlfleet_core::transcript::shorten;
+use sqlfleet_core::value::Value;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use uuid::Uuid;
 
-use super::{Call, Caller, Method, Operation, Problem, Role, Route};
+use super::{Call, Caller, Method, Operation, Problem, Role, Route, page_size};
+use crate::output::RowSource;
 use crate::{Counts, Merged, Run, Service, Shutdown};
 
 const MOST_AT_ONCE: u32 = 32;
@@ -163,5 +167,53 @@ impl Operation for GetResult {
 
     fn run(self, call: &Call<'_>) -> Result<RunResult, Problem> {
         Ok(call.hosted.expect("a command has its own run's result").result(call, &self.id)?.0)
+    }
+}
+
+/// Give the first merged rows of a query that has ended, as text to show.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PreviewRows {
+    pub id: String,
+    pub limit: Option<u32>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct RowsPreview {
+    #[serde(flatten)]
+    pub result: RunResult,
+    pub columns: Vec<String>,
+    /// Values are exact, but cut after 4 KiB. There are fewer rows than the `limit` where they would pass 4 MiB.
+    pub first_rows: Vec<Vec<Option<String>>>,
+}
+
+impl Operation for PreviewRows {
+    type Answer = RowsPreview;
+    const ROUTE: Route = Route::new(Method::Get, "/v1/executions/{id}/preview", Role::Editor);
+
+    fn run(self, call: &Call<'_>) -> Result<RowsPreview, Problem> {
+        const MOST_BYTES: usize = 4 << 20;
+        let (result, merged) = call.hosted.expect("a command has its own run's rows").result(call, &self.id)?;
+        let (most, mut first_rows, mut bytes, mut is_full) = (page_size(self.limit, 100)?, Vec::new(), 0, false);
+        let text = |value: &Value<'_>| {
+            let mut text = value.spelled(str::to_owned);
+            shorten(&mut text);
+            (!matches!(value, Value::Null)).then_some(text)
+        };
+        let read = merged.for_each_row(&mut |row| {
+            let row = Vec::from_iter(row.iter().map(text));
+            bytes += row.len() + row.iter().flatten().map(String::len).sum::<usize>();
+            first_rows.push(row);
+            is_full = first_rows.len() == most || bytes > MOST_BYTES;
+            if is_full { Err(io::ErrorKind::Interrupted.into()) } else { Ok(()) }
+        });
+        match read {
+            Err(error) if !is_full => Err(Problem::new(500, "RowsUnreadable", error)),
+            _ => Ok(RowsPreview {
+                result,
+                columns: merged.columns().into_iter().map(str::to_owned).collect(),
+                first_rows,
+            }),
+        }
     }
 }

@@ -7,6 +7,8 @@ mod ad_hoc;
 mod agents;
 mod alerts;
 mod capacities;
+mod databases;
+mod editing;
 mod endpoints;
 mod executions;
 mod fleet;
@@ -15,9 +17,11 @@ mod hosted;
 mod jobs;
 mod key;
 mod problem;
+mod progress;
 mod retries;
 mod targets;
 mod tokens;
+mod trends;
 mod watch;
 
 use schemars::JsonSchema;
@@ -80,6 +84,9 @@ pub fn visit_all(visitor: &mut impl Visitor) {
         ListJobs, GetJob, StartJob, EnableJob, DisableJob, DeleteJob,
         PreviewTargets, CheckTargets, AdHoc, GetResult,
         ListExecutions, GetExecution, GetSummary, ListTargets, Cancel, PreviewRetry, Retry,
+        progress::GetMap, progress::GetTarget, progress::GetScript, progress::ListWaits, hosted::PreviewRows,
+        databases::FindDatabases, databases::ListDatabaseHistory, trends::ListDurations, trends::CompareVersions,
+        editing::GetDefinition, editing::ConvertDefinition, editing::PreviewFile,
         Purge, GetRetention, SetRetention,
         ListCapacities, GetCapacity, ListTimepoints, GetTimepoint, ListCharges, ListCapacityEvents, ListRejections,
         PauseCapacity, ResumeCapacity, ResizeCapacity, ForgiveCapacity,

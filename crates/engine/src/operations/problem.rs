@@ -8,7 +8,7 @@ use sqlfleet_core::access::Role;
 use sqlfleet_store::StoreError;
 
 use crate::RetryError;
-use crate::fleet_file::ApplyError;
+use crate::fleet_file::{self, ApplyError, Invalid};
 
 const REJECTED: &str = "CapacityLimitExceeded";
 
@@ -24,11 +24,20 @@ pub struct Problem {
     pub detail: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retry_after_seconds: Option<u64>,
+    /// Of a fleet file, one by one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub errors: Vec<fleet_file::Problem>,
 }
 
 impl Problem {
     pub fn new(status: u16, code: &str, detail: impl Display) -> Self {
-        Self { status, code: code.to_owned(), detail: detail.to_string(), retry_after_seconds: None }
+        Self {
+            status,
+            code: code.to_owned(),
+            detail: detail.to_string(),
+            retry_after_seconds: None,
+            errors: Vec::new(),
+        }
     }
 
     /// Whether a capacity turned the work away.
@@ -85,9 +94,16 @@ impl From<ApplyError> for Problem {
         match error {
             ApplyError::Store(error) => error.into(),
             ApplyError::Forbidden(why) => Self::forbidden(why),
-            ApplyError::Invalid(_) => Self::invalid(error),
+            ApplyError::Invalid(invalid) => invalid.into(),
             _ => Self::conflict(error),
         }
+    }
+}
+
+impl From<Invalid> for Problem {
+    fn from(invalid: Invalid) -> Self {
+        let whole = Self::invalid(&invalid);
+        Self { errors: invalid.problems, ..whole }
     }
 }
 

@@ -18,6 +18,7 @@ pub struct PreviewRetry {
     pub id: String,
     #[serde(default)]
     pub repeat_uncertain: bool,
+    pub group: Option<String>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -41,7 +42,7 @@ impl Operation for PreviewRetry {
     const ROUTE: Route = Route::new(Method::Get, "/v1/executions/{id}/retry", Role::Operator);
 
     fn run(self, call: &Call<'_>) -> Result<RetryPreview, Problem> {
-        let scope = call.service.scope_of_retry(call.steered(&self.id)?, self.repeat_uncertain)?;
+        let scope = call.service.scope_of_retry(call.steered(&self.id)?, self.repeat_uncertain, self.group)?;
         let step = scope
             .execution
             .job
@@ -73,6 +74,8 @@ pub struct Retry {
     /// Also repeat an `as-is` script where some of it committed, or may have.
     #[serde(default)]
     pub repeat_uncertain: bool,
+    /// Only the targets of the failure group with this `key`. The step then still fails if it has others.
+    pub group: Option<String>,
     /// An ad hoc script that holds passwords, which history does not keep.
     pub sql: Option<String>,
     /// The same for its variables.
@@ -98,14 +101,15 @@ impl Operation for Retry {
         } else {
             // The retry runs in the workspace that the job has now.
             execution.job.iter().try_for_each(|job| call.job(job).map(drop))?;
-            let scope = call.service.scope_of_retry(execution, self.repeat_uncertain)?;
-            call.service.reopen_job(&scope, &call.caller.name)?;
+            let scope = call.service.scope_of_retry(execution, self.repeat_uncertain, self.group)?;
+            call.service.reopen_job(&scope.unless_group_is_empty()?, &call.caller.name)?;
         }
         Ok(call.execution(&id)?)
     }
 
     fn audited(&self) -> Option<String> {
-        Some(format!("{}{}", self.id, if self.repeat_uncertain { " --repeat-uncertain" } else { "" }))
+        let group = self.group.as_ref().map(|group| format!(", group {group}")).unwrap_or_default();
+        Some(format!("{}{}{group}", self.id, if self.repeat_uncertain { " --repeat-uncertain" } else { "" }))
     }
 
     fn outcome(execution: &Execution) -> String {
@@ -123,7 +127,9 @@ impl Call<'_> {
     fn reopen_ad_hoc(&self, execution: Execution, request: Retry) -> Result<Run, Problem> {
         let service = self.own_service();
         let (step, stored) = service.ad_hoc_step(&execution)?;
-        let scope = service.scope_of_retry(execution, request.repeat_uncertain)?;
+        let scope = service
+            .scope_of_retry(execution, request.repeat_uncertain, request.group.clone())?
+            .unless_group_is_empty()?;
         let is_saved = |address: &Address| matches!(address, Address::Network(Endpoint { credential: Some(_), .. }));
         let uses_saved = !step.target_groups.is_empty() || step.output.iter().any(|output| is_saved(&output.address));
         if uses_saved { service.load_registry() } else { service.load_servers() }?;

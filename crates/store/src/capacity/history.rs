@@ -6,10 +6,11 @@ use std::time::Duration;
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use sqlfleet_core::capacity::{Closed, CuSeconds, Smoothing, Stage, Stretch, Timepoint};
+use sqlfleet_core::capacity::{Closed, CuSeconds, Smoothing, Stage, Stretch, Timepoint, Window};
 use uuid::Uuid;
 
 use super::books::Books;
+use super::outlook::Outlook;
 use crate::sql::params;
 use crate::{Result, Store};
 
@@ -28,6 +29,10 @@ pub struct TimepointRecord {
     pub debt_burned: f64,
     /// The debt that it hands to the next.
     pub closing_debt: f64,
+    /// The three that decide the stage, after its charges.
+    pub percent_10m: f64,
+    pub percent_60m: f64,
+    pub percent_24h: f64,
 }
 
 /// One execution's part in one timepoint's usage.
@@ -65,6 +70,7 @@ impl Store {
             let mut stretches: Vec<(Stretch, Stage)> =
                 tx.all(sql, params![key, first], |row| Ok((row.json()?, row.get()?)))?;
             stretches.extend(passed.stretches);
+            let outlook = Outlook::read(tx, key, first, ledger.now())?;
             let stage = ledger.stage();
             stretches.extend(ledger.advance(ledger.now() + 1).into_iter().map(|open| (open, stage)));
             let record = |closed: Closed, stage| TimepointRecord {
@@ -77,6 +83,9 @@ impl Store {
                 debt_added: closed.debt_added.as_f64(),
                 debt_burned: closed.debt_burned.as_f64(),
                 closing_debt: closed.closing_debt.as_f64(),
+                percent_10m: outlook.percent(&closed, Window::TenMinutes),
+                percent_60m: outlook.percent(&closed, Window::Hour),
+                percent_24h: outlook.percent(&closed, Window::Day),
             };
             let mut records = Vec::new();
             for (stretch, stage) in stretches.into_iter().rev() {

@@ -10,6 +10,7 @@ pub(crate) mod defining;
 mod events;
 mod history;
 mod managing;
+mod outlook;
 pub(crate) mod pruning;
 pub(crate) mod status;
 

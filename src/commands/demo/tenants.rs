@@ -1,19 +1,22 @@
-//! `demo`: a fleet of made-up shops to try things on.
+//! Made-up shops, one SQLite file each, with the flaws that a real fleet has.
 
-use std::fs;
 use std::path::Path;
+use std::time::Duration;
+use std::{fs, thread};
 
-use anyhow::{Context as _, Result};
-use clap::Parser;
+use anyhow::Result;
 use fastrand::Rng;
 use jiff::{ToSpan, Zoned};
 use rusqlite::{Connection, params};
 
-use super::run;
-use crate::cli::QueryArgs;
-use crate::context::Context;
-use crate::exit::Outcome;
-use crate::report::say;
+pub const COUNT: usize = PLACES.len() * TRADES.len();
+
+/// Folders, each with how many of the places it has.
+const SERVERS: [(&str, usize); 3] = [("eu-west", 9), ("us-east", 7), ("ap-south", 4)];
+const BILLED_TWICE: [&str; 4] = ["cedar-b", "fjord-legal", "maple-p", "summit-garage"];
+const BUSY: [&str; 3] = ["eu-west/copper-freight.db", "us-east/harbor-cycles.db", "ap-south/river-books.db"];
+const BUSY_FOR: Duration = Duration::from_secs(45);
+const IDLE_FOR: Duration = Duration::from_secs(15);
 
 const PLACES: [&str; 20] = [
     "alder", "amber", "birch", "bridge", "cedar", "copper", "delta", "ember", "fjord", "granite", "harbor", "juniper",
@@ -31,50 +34,19 @@ const SCHEMA: &str = "
     create table users (id integer primary key, name text not null, email text not null unique, joined text not null);
     create table invoices (id integer primary key, user_id integer not null references users, cents integer not null,
                            due text not null, paid integer not null);";
-const QUERY: &str = "select count(*) as unpaid, sum(cents) / 100 as owed, min(due) as oldest from invoices where not paid having owed > 9000";
-
-#[derive(Parser)]
-struct Query {
-    #[command(flatten)]
-    args: QueryArgs,
-}
-
-pub fn demo(context: &Context, folder: &Path) -> Outcome {
-    make_tenants(folder).with_context(|| format!("the demo's tenants can't be made in {}", folder.display()))?;
-    let pattern = folder.join("*.db").display().to_string();
-    let quoted = |files: &str| format!("'{}'", folder.join(files).display().to_string().replace('\'', r"'\''"));
-    let targets = quoted("*.db");
-    say(format_args!(
-        "{} made-up tenants are in {}, one SQLite file each.",
-        PLACES.len() * TRADES.len(),
-        folder.display()
-    ));
-    say(format_args!("Which of them are owed the most?\n\n$ sqlfleet query {targets} -c '{QUERY}'\n"));
-    let exit = run::query(context, &Query::try_parse_from(["query", "-c", QUERY, "--", &pattern])?.args)?;
-    say(format_args!(
-        "
-Next, find the tenants that missed a migration, see how each failed, mend them, and look back:
-
-  sqlfleet query {targets} -c 'select count(distinct locale) as locales from users'
-  sqlfleet execution show last --failed
-  sqlfleet exec {} -c 'alter table users add column locale text'
-  sqlfleet execution list
-
-Remove the folder when you are done.",
-        quoted("*-vets.db")
-    ));
-    Ok(exit)
-}
 
 /// A file that exists stays as it is.
-fn make_tenants(folder: &Path) -> Result<()> {
-    fs::create_dir_all(folder)?;
-    let names = PLACES.iter().flat_map(|place| TRADES.map(|trade| format!("{place}-{trade}")));
-    for (seed, name) in (0..).zip(names) {
+pub fn make(folder: &Path) -> Result<()> {
+    let servers = SERVERS.iter().flat_map(|(server, count)| std::iter::repeat_n(folder.join(server), *count));
+    let names = servers
+        .zip(PLACES)
+        .flat_map(|(folder, place)| TRADES.map(|trade| (folder.clone(), format!("{place}-{trade}"))));
+    for (seed, (folder, name)) in (0..).zip(names) {
+        fs::create_dir_all(&folder)?;
         let path = folder.join(format!("{name}.db"));
         if !path.exists() {
             let unfinished =
-                tempfile::Builder::new().make_in(folder, |path| fs::File::create_new(path))?.into_temp_path();
+                tempfile::Builder::new().make_in(&folder, |path| fs::File::create_new(path))?.into_temp_path();
             fill(&Connection::open(&unfinished)?, &name, &mut Rng::with_seed(seed))?;
             unfinished.persist_noclobber(&path)?;
         }
@@ -100,5 +72,26 @@ fn fill(tenant: &Connection, name: &str, rng: &mut Rng) -> Result<()> {
     if !name.ends_with("-vets") {
         tenant.execute_batch("alter table users add column locale text default 'en'")?;
     }
+    if BILLED_TWICE.iter().any(|start| name.starts_with(start)) {
+        tenant.execute_batch("insert into invoices select null, user_id, cents, due, paid from invoices limit 1")?;
+    }
     Ok(tenant.execute_batch("commit")?)
+}
+
+/// Plays an application that holds long write transactions on a few tenants, until the process ends. Jobs that wait
+/// for it are slow and costly on any machine, and use no processor.
+pub fn keep_some_busy(folder: &Path) -> Result<()> {
+    let tenants = BUSY.iter().map(|file| Connection::open(folder.join(file))).collect::<Result<Vec<_>, _>>()?;
+    // One that is locked already is left alone until the next round.
+    let on_each = move |sql| tenants.iter().for_each(|tenant| drop(tenant.execute_batch(sql)));
+    on_each("begin immediate");
+    thread::spawn(move || {
+        loop {
+            thread::sleep(BUSY_FOR);
+            on_each("rollback");
+            thread::sleep(IDLE_FOR);
+            on_each("begin immediate");
+        }
+    });
+    Ok(())
 }
