@@ -113,7 +113,7 @@ pub enum Command {
         #[arg(long, default_value_t = 20)]
         limit: u32,
     },
-    /// Look at, cancel and retry executions
+    /// Look at, pause, cancel and retry executions
     #[command(subcommand)]
     Execution(ExecutionCommand),
     /// Copy the job database to a new file, while agents run
@@ -181,6 +181,15 @@ pub struct RunArgs {
     /// The workspace whose capacity admits the run, and pays for it [default: default]
     #[arg(long, env = "SQLFLEET_WORKSPACE", value_name = "NAME")]
     pub workspace: Option<String>,
+    /// Start targets only within these hours on their server's clock, such as 'Mon-Fri 22:00-06:00'
+    #[arg(long, value_name = "HOURS")]
+    pub window: Option<String>,
+    /// How long a statement may wait for a lock. It is then retried as a transient error
+    #[arg(long, value_parser = timeout, value_name = "TIME")]
+    pub lock_timeout: Option<Duration>,
+    /// Start no more targets once more than so many have failed: a number, or a share of each wave such as 5%
+    #[arg(long, value_name = "N")]
+    pub max_failures: Option<String>,
 }
 
 #[derive(Args)]
@@ -196,15 +205,39 @@ pub struct QueryArgs {
     /// Write the rows to a .csv, .json, .jsonl, .parquet or .xlsx file
     #[arg(short, long, value_name = "FILE")]
     pub output_file: Option<PathBuf>,
+    /// Group the databases by equal answers, and print only how each differs from the majority
+    #[arg(long, conflicts_with = "into")]
+    pub group_identical: bool,
+    /// Save the databases that returned rows as a new target group
+    #[arg(long, value_name = "NAME")]
+    pub save_group: Option<String>,
+    /// Let it take the place of a group of that name
+    #[arg(long, requires = "save_group")]
+    pub replace_group: bool,
 }
 
 #[derive(Args)]
 pub struct ExecArgs {
     #[command(flatten)]
     pub run: RunArgs,
-    /// as-is repeats a script only where it changed nothing; idempotent says that it may run twice; exactly-once runs it in one transaction with a receipt
-    #[arg(long, default_value = "as-is", value_parser = one_of::<Mode>(&["as-is", "idempotent", "exactly-once", "read-only"]))]
+    /// as-is repeats a script only where it changed nothing; idempotent says that it may run twice; exactly-once runs it in one transaction with a receipt; backfill repeats it, a transaction each time, until it changes no rows
+    #[arg(long, default_value = "as-is", value_parser = one_of::<Mode>(&["as-is", "idempotent", "exactly-once", "backfill", "read-only"]))]
     pub mode: Mode,
+    /// Run in waves, each saying how many targets are reached by its end, such as 1,10%,100%. A failure stops the later ones
+    #[arg(long)]
+    pub waves: Option<String>,
+    /// How long to wait between two waves
+    #[arg(long, value_parser = timeout, value_name = "TIME")]
+    pub wave_wait: Option<Duration>,
+    /// A query that must return true on each target after the script, or else the target fails
+    #[arg(long, value_name = "SQL", allow_hyphen_values = true)]
+    pub check: Option<String>,
+    /// Roll a transaction back if it changes more rows, in the modes exactly-once and backfill
+    #[arg(long, value_name = "N")]
+    pub max_rows: Option<u64>,
+    /// Fail a backfill that still changes rows after so many rounds on one target [default: 10000]
+    #[arg(long, value_name = "N")]
+    pub max_rounds: Option<u32>,
     /// Don't ask first
     #[arg(short, long)]
     pub yes: bool,
@@ -229,6 +262,10 @@ pub enum ExecutionCommand {
         #[arg(long)]
         failed: bool,
     },
+    /// Start no more of an execution's targets. Those that are running go on to their end
+    Pause(Reference),
+    /// Let a paused execution go on
+    Resume(Reference),
     /// Stop an execution, at the servers too
     Cancel(Reference),
     /// Run the targets that did not succeed again

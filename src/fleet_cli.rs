@@ -43,6 +43,24 @@ pub enum JobCommand {
     Enable(JobName),
     /// Keep a job's schedule from starting it. Active executions go on
     Disable(JobName),
+    /// Tell a catch-up job that a database has had its script, or is to get it
+    #[command(group = clap::ArgGroup::new("state").required(true))]
+    Mark {
+        #[command(flatten)]
+        job: JobName,
+        /// A saved server's name
+        server: String,
+        database: String,
+        /// The step whose script is meant, if the job has several
+        #[arg(long, value_name = "NAME")]
+        step: Option<String>,
+        /// It has had the script, and is left out from now on
+        #[arg(long, group = "state")]
+        done: bool,
+        /// It gets the script with the job's next run, even if it has had it
+        #[arg(long, group = "state")]
+        due: bool,
+    },
     /// Delete a job, with its versions and its history
     Delete(JobName),
 }

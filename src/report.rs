@@ -4,11 +4,12 @@ use std::fmt::Display;
 use std::io::{self, Write};
 
 use indicatif::HumanCount;
+use sqlfleet_core::failure::Cause;
 use sqlfleet_core::step::Mode;
 use sqlfleet_core::summary::FailureGroup;
 use sqlfleet_engine::operations::{GetSummary, Problem, RunResult};
 use sqlfleet_engine::output::printable;
-use sqlfleet_engine::{Execution, StepExecution, Summary};
+use sqlfleet_engine::{AnswerGroup, Execution, StepExecution, Summary, Wait};
 
 use crate::backend::Backend;
 
@@ -66,6 +67,13 @@ pub fn execution(backend: &Backend<'_>, execution: &Execution, this_run: &str) -
 
 fn outcomes(step: &StepExecution) -> String {
     let tally = step.tally;
+    let up_to_date = format!("{} had the script already", count(step.up_to_date, "target"));
+    if tally.total() == 0 && step.up_to_date > 0 {
+        return up_to_date;
+    }
+    if tally.total() == 0 && step.is_in_flow {
+        return "no target has come to it".to_owned();
+    }
     if tally.total() == 0 {
         return if step.lifecycle.is_active() { "not listed yet" } else { "no target was listed" }.to_owned();
     }
@@ -80,7 +88,9 @@ fn outcomes(step: &StepExecution) -> String {
     let others = others.into_iter().filter(|(number, _)| *number > 0);
     let others: String = others.map(|(number, what)| format!(", {} {what}", HumanCount(number as u64))).collect();
     let (succeeded, total) = (HumanCount(tally.succeeded as u64), count(tally.total(), "target"));
-    format!("{succeeded} of {total} {verb}{others}")
+    let rows = step.rows_done.map(|rows| format!("; {} done", count(rows as usize, "row"))).unwrap_or_default();
+    let up_to_date = if step.up_to_date > 0 { format!("; {up_to_date}") } else { String::new() };
+    format!("{succeeded} of {total} {verb}{others}{rows}{up_to_date}")
 }
 
 fn step(execution: &Execution, step: &StepExecution, summary: &Summary, headline: &str) {
@@ -106,8 +116,11 @@ fn step(execution: &Execution, step: &StepExecution, summary: &Summary, headline
         }
     }
     say(format_args!("See each:    sqlfleet execution show {id} --failed"));
-    if !execution.lifecycle.is_active() && !step.lifecycle.lets_job_go_on() {
+    let is_first_to_fail = std::ptr::eq(step, &execution.failed_steps()[0]);
+    if !execution.lifecycle.is_active() && !step.lifecycle.lets_job_go_on() && is_first_to_fail {
+        // A retry asks a check again without running its script.
         let only_uncertain = step.mode == Mode::AsIs
+            && summary.failures.iter().all(|group| group.error.cause != Cause::Check)
             && summary.applied + summary.partial + summary.unknown + tally.succeeded + tally.skipped == tally.total();
         let caution =
             if only_uncertain { " --repeat-uncertain   (only if the whole script may run there twice)" } else { "" };
@@ -131,7 +144,27 @@ fn failure_group(group: &FailureGroup) {
     }
 }
 
+/// `None` for the usual waits, such as for a turn at the server.
+pub fn hold(wait: &Wait) -> Option<String> {
+    let servers = some_of(wait.servers.iter().cloned(), wait.servers.len());
+    Some(format!("Waiting, {} on {servers}: {}.", count(wait.targets, "target"), wait.message.as_ref()?))
+}
+
+fn answer_groups(groups: &[AnswerGroup]) {
+    let Some((largest, others)) = groups.split_first() else { return };
+    let total = count(groups.iter().map(|group| group.count).sum(), "target");
+    say(format_args!("{} of {total} gave the same answer.", HumanCount(largest.count as u64)));
+    for (number, AnswerGroup { count: members, examples, missing, extra }) in (2..).zip(others).take(GROUPS_SHOWN) {
+        let names = some_of(examples.iter().map(|(server, database)| format!("{server}/{database}")), *members);
+        say(format_args!("  group {number}, with {missing} missing and {extra} extra: {names}"));
+    }
+    if others.len() > GROUPS_SHOWN {
+        say(format_args!("  and {}", count(others.len() - GROUPS_SHOWN, "other group")));
+    }
+}
+
 pub fn rows(result: &RunResult) {
+    answer_groups(&result.groups);
     for (targets, what) in [
         (result.with_more_results, "returned more than one result set; only the first is kept"),
         (result.with_missing_columns, "lacked columns that others have; those are NULL there"),

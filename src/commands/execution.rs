@@ -1,11 +1,11 @@
-//! `execution list` and `execution cancel`.
+//! `execution list`, `pause`, `resume` and `cancel`.
 
 use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
 use jiff::Timestamp;
 use sqlfleet_core::value::Value;
-use sqlfleet_engine::operations::{Cancel, Canceled, GetExecution, ListExecutions};
+use sqlfleet_engine::operations::{Cancel, Canceled, GetExecution, ListExecutions, PauseExecution, ResumeExecution};
 use sqlfleet_engine::{Execution, Tally};
 
 use super::show;
@@ -43,6 +43,18 @@ pub fn list(context: &Context, job: Option<String>, limit: u32) -> Outcome {
         })
     });
     listing::print(&rows, context.format)?;
+    Ok(Exit::Success)
+}
+
+pub fn pause(context: &Context, id: String) -> Outcome {
+    let id = short_id(&context.backend()?.perform(PauseExecution { id })?);
+    say(format_args!("Execution {id} is paused, and its running targets will end. Go on: sqlfleet execution resume {id}"));
+    Ok(Exit::Success)
+}
+
+pub fn resume(context: &Context, id: String) -> Outcome {
+    let id = short_id(&context.backend()?.perform(ResumeExecution { id })?);
+    say(format_args!("Execution {id} goes on."));
     Ok(Exit::Success)
 }
 

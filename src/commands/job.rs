@@ -1,7 +1,7 @@
 //! `job list`, `show`, `enable`, `disable` and `delete`.
 
 use sqlfleet_core::value::Value;
-use sqlfleet_engine::operations::{DeleteJob, DisableJob, EnableJob, GetJob, JobSummary, ListJobs, Switched};
+use sqlfleet_engine::operations::{DeleteJob, DisableJob, EnableJob, GetJob, JobSummary, ListJobs, MarkTarget, Switched};
 
 use super::apply::{print_document, say_it_starts};
 use crate::context::Context;
@@ -17,6 +17,9 @@ pub fn run(context: &Context, command: JobCommand) -> Outcome {
         JobCommand::Start { job, wait, version } => super::start::start(context, job.name, version, wait),
         JobCommand::Enable(job) => enable(context, job.name),
         JobCommand::Disable(job) => disable(context, job.name),
+        JobCommand::Mark { job, server, database, step, done, due: _ } => {
+            mark(context, MarkTarget { name: job.name, step, server, database, done })
+        }
         JobCommand::Delete(job) => delete(context, job.name),
     }
 }
@@ -65,6 +68,14 @@ fn enable(context: &Context, name: String) -> Outcome {
 fn disable(context: &Context, name: String) -> Outcome {
     let Switched { job, was_enabled } = context.backend()?.perform(DisableJob { name })?;
     say(format_args!("Job {} {} disabled.", job.name, if was_enabled { "is" } else { "was already" }));
+    Ok(Exit::Success)
+}
+
+fn mark(context: &Context, mark: MarkTarget) -> Outcome {
+    let outlook = if mark.done { "is left out from now on" } else { "gets the script with the job's next run" };
+    let notice = format!("{}/{} {outlook}.", mark.server, mark.database);
+    context.backend()?.perform(mark)?;
+    say(notice);
     Ok(Exit::Success)
 }
 

@@ -59,6 +59,8 @@ pub fn run(Cli { command, mut global }: Cli) -> Outcome {
         Command::Execution(ExecutionCommand::List { job, limit }) => execution::list(&context, job, limit),
         Command::Capacity(command) => capacity::run(&context, command),
         Command::Execution(ExecutionCommand::Show { execution, failed }) => show::show(&context, &execution.id, failed),
+        Command::Execution(ExecutionCommand::Pause(execution)) => execution::pause(&context, execution.id),
+        Command::Execution(ExecutionCommand::Resume(execution)) => execution::resume(&context, execution.id),
         Command::Execution(ExecutionCommand::Cancel(execution)) => execution::cancel(&context, &execution.id),
         Command::Execution(ExecutionCommand::Retry(args)) => retry::retry(&context, &args),
         Command::Execution(ExecutionCommand::Purge(args)) => purge::purge(&context, &args),

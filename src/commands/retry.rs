@@ -62,7 +62,8 @@ pub fn retry(context: &Context, args: &RetryArgs) -> Outcome {
 
 fn confirm(RetryPreview { execution, targets, .. }: &RetryPreview, args: &RetryArgs) -> Result<()> {
     let later_steps = execution.step_count - execution.steps.len();
-    if (execution.last_step().mode == Mode::ReadOnly && later_steps == 0) || args.yes || !prompt::is_possible() {
+    let only_reads = execution.failed_steps().iter().all(|step| step.mode == Mode::ReadOnly);
+    if (only_reads && later_steps == 0) || args.yes || !prompt::is_possible() {
         return Ok(());
     }
     let notes =

@@ -5,28 +5,46 @@ use std::cell::LazyCell;
 use anyhow::{Context as _, Result};
 use sqlfleet_core::step::Mode;
 use sqlfleet_engine::CancellationToken;
-use sqlfleet_engine::operations::{AdHoc, Call, Preview, PreviewTargets, Started};
+use sqlfleet_engine::operations::{AdHoc, Call, Preview, PreviewTargets, Rollout, SaveGroup, Started};
 use sqlfleet_server::Client;
 
 use super::completion;
 use crate::backend::{Backend, Way};
 use crate::cli::{ExecArgs, QueryArgs, RunArgs};
 use crate::context::Context;
-use crate::exit::Outcome;
+use crate::exit::{Error, Exit, Outcome};
 use crate::output_file::OutputFile;
 use crate::prompt;
-use crate::report::{say, some_of, warn};
+use crate::report::{count, say, some_of, warn};
 use crate::whole_file::Existing;
 
 pub fn query(context: &Context, args: &QueryArgs) -> Outcome {
     let file = OutputFile::prepare(args.output_file.as_deref(), context.format, Existing::Replace)?;
     let (into, table) = (args.into.clone(), args.table.as_ref().map(ToString::to_string));
-    run(context, AdHoc { into, table, ..request(&args.run, Mode::ReadOnly)? }, false, file)
+    let request = AdHoc { into, table, group_identical: args.group_identical, ..request(&args.run, Mode::ReadOnly)? };
+    let id = request.id.unwrap_or_default().to_string();
+    let exit = run(context, request, false, file)?;
+    if let Some(name) = args.save_group.as_ref().filter(|_| exit != Exit::Interrupted) {
+        let save = SaveGroup { id, step: None, name: name.clone(), replace: args.replace_group };
+        let targets = count(context.backend()?.perform(save).map_err(Error::after_start)?.targets, "target");
+        let caution = if exit == Exit::Success { "" } else { " It lacks those that did not answer." };
+        say(format_args!("Saved the target group {name}, of {targets}.{caution}"));
+    }
+    Ok(exit)
 }
 
 pub fn exec(context: &Context, args: &ExecArgs) -> Outcome {
     let asks_first = args.mode != Mode::ReadOnly && !args.yes && prompt::is_possible();
-    run(context, request(&args.run, args.mode)?, asks_first, None)
+    let mut request = request(&args.run, args.mode)?;
+    request.rollout = Rollout {
+        waves: args.waves.clone(),
+        wave_wait_seconds: args.wave_wait.map(|wait| wait.as_secs_f64()),
+        check: args.check.clone(),
+        max_rows: args.max_rows,
+        max_rounds: args.max_rounds,
+        ..request.rollout
+    };
+    run(context, request, asks_first, None)
 }
 
 fn request(args: &RunArgs, mode: Mode) -> Result<AdHoc> {
@@ -51,6 +69,13 @@ fn request(args: &RunArgs, mode: Mode) -> Result<AdHoc> {
         into: None,
         table: None,
         expected_targets: None,
+        rollout: Rollout {
+            window: args.window.clone(),
+            lock_timeout_seconds: args.lock_timeout.map(|timeout| timeout.as_secs_f64()),
+            max_failures: args.max_failures.clone(),
+            ..Rollout::default()
+        },
+        group_identical: false,
     })
 }
 

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::ser::{Error as _, SerializeSeq};
 use serde::{Serialize, Serializer};
 use sqlfleet_core::value::{TARGET_COLUMNS, Value};
-use sqlfleet_engine::operations::{GetExecution, ListTargets, Problem, Target};
+use sqlfleet_engine::operations::{GetExecution, ListTargets, ListWaits, Problem, Target};
 use sqlfleet_engine::output::{Format, Visit};
 use sqlfleet_engine::{Execution, StepExecution};
 
@@ -39,6 +39,12 @@ pub fn show(context: &Context, reference: &str, only_failed: bool) -> Outcome {
     let execution = backend.perform(GetExecution { id: reference.to_owned() })?;
     print_targets(&backend, &execution, only_failed)?;
     summarise(&backend, &execution)?;
+    if execution.lifecycle.is_active() {
+        let waits = backend.perform(ListWaits { id: execution.id.to_string() })?.items;
+        let holds = Vec::from_iter(waits.iter().filter_map(report::hold));
+        let pause = execution.paused_by.filter(|_| holds.is_empty()).map(|by| format!("Paused by {by}."));
+        holds.into_iter().chain(pause).for_each(report::say);
+    }
     Ok(Exit::Success)
 }
 

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context as _;
 use sqlfleet_drivers::blocking;
-use sqlfleet_engine::operations::{Cancel, GetExecution, ListAgents, Problem, StartJob};
+use sqlfleet_engine::operations::{Cancel, GetExecution, ListAgents, ListWaits, Problem, StartJob};
 use sqlfleet_engine::{CancellationToken, Execution};
 use sqlfleet_server::Client;
 
@@ -64,9 +64,13 @@ pub fn wait(
                     let service = service.clone();
                     blocking(move || service.status(key).ok())
                 };
+                let waits = || {
+                    let service = service.clone();
+                    blocking(move || service.waits(key).ok())
+                };
                 tokio::select! {
                     ended = service.follow(key, &cancel) => Ok(ended?),
-                    never = progress::of_execution(look) => match never {},
+                    never = progress::of_execution(look, waits) => match never {},
                 }
             }
         }
@@ -79,6 +83,7 @@ pub fn wait(
 async fn poll(mut client: Client, id: String, cancel: &CancellationToken) -> Result<Execution, Problem> {
     client.patience = REMOTE_PATIENCE;
     let look = || client.perform(GetExecution { id: id.clone() });
+    let waits = || async { client.perform(ListWaits { id: id.clone() }).await.ok().map(|page| page.items) };
     let until_ended = async {
         let mut wait = FIRST_POLL;
         loop {
@@ -96,6 +101,6 @@ async fn poll(mut client: Client, id: String, cancel: &CancellationToken) -> Res
     tokio::select! {
         ended = until_ended => ended,
         Err(problem) = pass_on_cancel => Err(problem),
-        never = progress::of_execution(|| async { look().await.ok() }) => match never {},
+        never = progress::of_execution(|| async { look().await.ok() }, waits) => match never {},
     }
 }

@@ -10,6 +10,7 @@ use crate::AgentId;
 use crate::effect::Effect;
 use crate::failure::{Cause, Failure};
 use crate::lifecycle::Lifecycle;
+use crate::rollout::DEFAULT_MAX_ROUNDS;
 use crate::step::Step;
 use crate::transcript::Transcript;
 
@@ -46,12 +47,10 @@ pub struct Progress {
     pub effect: Effect,
     /// An agent whose session may still be running on the target.
     pub predecessor: Option<AgentId>,
-    /// With `flow: per-target`, how many steps it has passed.
-    pub stage: u32,
     /// A backfill's rounds that changed rows, counted like `retries`.
     pub rounds: u32,
-    /// What its rounds have changed since it was claimed.
-    pub new_rows: u64,
+    /// What all of a backfill's rounds have changed.
+    pub rows_done: u64,
 }
 
 #[derive(Debug, PartialEq)]
@@ -84,12 +83,16 @@ impl Progress {
         self.effect = if completes_earlier_work { Effect::Applied } else { self.effect.max(attempt.effect) };
     }
 
-    /// Adds rounds that have committed. A backfill that gets somewhere may meet any number of deadlocks on its way.
-    pub fn count_rounds(&mut self, rounds: u32, rows: u64) {
-        if rounds > 0 {
-            (self.rounds, self.new_rows, self.retries) = (self.rounds + rounds, self.new_rows + rows, 0);
-            self.effect = self.effect.max(Effect::Partial);
+    /// Adds a round that has committed. A backfill that gets somewhere may meet any number of deadlocks on its way.
+    pub fn count_round(&mut self, step: &Step, rows: u64) -> Result<(), Failure> {
+        (self.rounds, self.rows_done, self.retries) = (self.rounds + 1, self.rows_done + rows, 0);
+        self.effect = self.effect.max(Effect::Partial);
+        if self.rounds < step.safeguards.max_rounds.unwrap_or(DEFAULT_MAX_ROUNDS) {
+            return Ok(());
         }
+        let why = format!("the backfill still changed rows in round {}, the last that it may have", self.rounds);
+        let hint = "its WHERE must leave out the rows that are done; if it does, raise max_rounds, or retry to go on";
+        Err(Failure::new(Cause::NotConverged, why).with_hint(hint))
     }
 
     /// For a backfill that gives way. Its attempt goes on with the next claim.

@@ -6,13 +6,14 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::capacity::Class;
 use crate::definitions::JobStep;
 use crate::effect::Effect;
 use crate::retry::RetryPolicy;
 use crate::rollout::Safeguards;
 use crate::schedule::Window;
 use crate::table_name::TableName;
-use crate::target::{Address, Exclude};
+use crate::target::{Address, Exclude, Place};
 
 pub const DEFAULT_CONCURRENCY: u32 = 100;
 
@@ -52,6 +53,16 @@ impl Mode {
     /// Whether sqlfleet opens and commits the script's transaction.
     pub fn is_one_transaction(self) -> bool {
         matches!(self, Self::ExactlyOnce | Self::Backfill)
+    }
+
+    /// The class of its work, in an execution of the class `own`.
+    pub fn class(self, own: Class) -> Class {
+        if self == Self::Backfill { Class::Streaming } else { own }
+    }
+
+    /// Whether it waits for a server's health. Someone who reads at a prompt may be finding out what is wrong there.
+    pub fn heeds_health(self, class: Class) -> bool {
+        self != Self::ReadOnly || matches!(class, Class::Background | Class::Streaming)
     }
 
     /// The effect of an attempt that may have begun, when its agent is gone.
@@ -95,6 +106,9 @@ pub struct Step {
     /// Of an ad hoc run. A job has its own, which holds as it is now.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub window: Option<Window>,
+    /// Whether a query gives how its answers differ, and not its rows. A retry has too few answers to tell.
+    #[serde(skip)]
+    pub compares_answers: bool,
 }
 
 /// The central table that collects a step's rows.
@@ -130,7 +144,20 @@ impl Step {
             output: None,
             safeguards: Safeguards::default(),
             window: None,
+            compares_answers: false,
         }
+    }
+
+    /// Whether an agent may claim targets before it can start them. A limit on failures could not stop those.
+    pub fn may_claim_ahead(&self) -> bool {
+        let Safeguards { waves, max_failures, .. } = &self.safeguards;
+        let is_steered = waves.is_some() || max_failures.is_some() || self.mode == Mode::Backfill;
+        self.mode.may_repeat(Effect::Unknown) && !is_steered
+    }
+
+    /// The servers whose health its targets at a place wait for. Collected rows are writes too.
+    pub fn gated_by<'a>(&'a self, place: &'a Place, heeds_health: bool) -> impl Iterator<Item = &'a Address> {
+        heeds_health.then_some(&place.address).into_iter().chain(self.output.iter().map(|output| &output.address))
     }
 
     /// `output` is the saved step's own, with its server looked up.

@@ -40,6 +40,12 @@ pub struct Guards {
 }
 
 impl Work {
+    /// Read-only, with a spool of its own.
+    pub fn query(script: Script, variables: Variables) -> Self {
+        let (spool, guards) = (Some(Arc::default()), Guards::default());
+        Self { script, variables, read_only: true, repeatable: true, spool, receipts: None, guards }
+    }
+
     /// Whether the driver opens and commits the script's transaction.
     pub(crate) fn is_one_transaction(&self) -> bool {
         self.receipts.is_some() || self.guards.is_round

@@ -1,5 +1,6 @@
 //! What the engine itself needs of capacities.
 
+use sqlfleet_core::step::Mode;
 use std::collections::HashMap;
 use std::num::NonZeroUsize;
 
@@ -31,7 +32,7 @@ impl Service {
 
     /// Loads what an ad hoc run is planned by: the saved servers, and with `groups` all that those need. Fails if its
     /// capacity would reject it now.
-    pub(crate) fn prepare_run(&self, workspace: &str, groups: bool) -> Result<(), StoreError> {
-        self.store.registry_for_run(workspace, &self.user(), !groups).map(|registry| self.fleet.adopt(registry))
+    pub(crate) fn prepare_run(&self, workspace: &str, mode: Mode, groups: bool) -> Result<(), StoreError> {
+        self.store.registry_for_run(workspace, mode, &self.user(), !groups).map(|registry| self.fleet.adopt(registry))
     }
 }

@@ -9,7 +9,7 @@ use sqlfleet_core::value::{Column, ColumnType, TARGET_COLUMNS, Value, distinct_n
 use sqlfleet_drivers::rows::Rows;
 
 use crate::output::{RowSource, Visit};
-use crate::survey;
+use crate::{AnswerGroup, survey};
 
 pub(crate) struct Answer {
     pub server: Arc<str>,
@@ -20,7 +20,9 @@ pub(crate) struct Answer {
 pub struct Merged {
     columns: Vec<String>,
     /// In order of server and database, each with the place in `columns` of each of its own.
-    answers: Vec<(Answer, Arc<[usize]>)>,
+    pub(crate) answers: Vec<(Answer, Arc<[usize]>)>,
+    /// If it is a comparison of answers, the largest first.
+    pub(crate) groups: Vec<AnswerGroup>,
 }
 
 impl Merged {
@@ -41,7 +43,7 @@ impl Merged {
             (answer, layout)
         };
         let answers = answers.into_iter().map(with_layout).collect();
-        Self { columns, answers }
+        Self { columns, answers, groups: Vec::new() }
     }
 
     /// How many targets gave a result. In a retry, those that answered earlier don't count.

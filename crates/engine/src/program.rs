@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use sqlfleet_core::Engine;
 use sqlfleet_core::masking::Secrets;
-use sqlfleet_core::script::{Literal, Rules, Script, ScriptError, Variables};
+use sqlfleet_core::script::{Literal, Problem, Rules, Script, ScriptError, Variables};
 use sqlfleet_core::step::{Mode, Step};
 
 pub struct Program {
@@ -47,14 +47,28 @@ impl Program {
     }
 
     pub fn check_for(&mut self, engine: Engine) -> Result<(), ScriptError> {
+        self.compile_check(engine)?;
         self.take_script(engine).map(|script| drop(self.compiled.insert(engine, script)))
     }
 
     pub(crate) fn take_script(&mut self, engine: Engine) -> Result<Script, ScriptError> {
         let Step { mode, allow_use, .. } = self.step;
-        let rules = Rules { read_only: mode == Mode::ReadOnly, allow_use, exactly_once: mode == Mode::ExactlyOnce };
-        let compile = || Script::compile(self.script.clone(), engine, rules, &self.variables);
+        let rules = Rules { read_only: mode == Mode::ReadOnly, allow_use, exactly_once: mode.is_one_transaction() };
+        let compile = || {
+            let script = Script::compile(self.script.clone(), engine, rules, &self.variables)?;
+            if mode == Mode::Backfill || self.step.safeguards.max_rows.is_some() {
+                script.check_counts_rows()?;
+            }
+            Ok(script)
+        };
         self.compiled.remove(&engine).map_or_else(compile, Ok)
+    }
+
+    pub(crate) fn compile_check(&self, engine: Engine) -> Result<Option<Script>, ScriptError> {
+        let rules = Rules { read_only: true, allow_use: false, exactly_once: false };
+        let compile = |sql: &str| Script::compile(sql.into(), engine, rules, &self.variables);
+        let in_check = |error: ScriptError| Problem::InCheck(error.to_string()).into();
+        self.step.safeguards.check.as_deref().map(compile).transpose().map_err(in_check)
     }
 
     pub fn step(&self) -> &Step {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use sqlfleet_core::Engine;
-use sqlfleet_core::failure::Failure;
+use sqlfleet_core::failure::{Cause, Failure};
 use sqlfleet_core::lifecycle::Lifecycle;
 use sqlfleet_core::step::Step;
 use sqlfleet_core::target::{Address, Pattern, Unlisted};
@@ -44,7 +44,7 @@ impl RetryScope {
         let (execution, step) = (&self.execution, self.execution.last_step());
         let was_cut_short = step.lifecycle.lets_job_go_on() && execution.steps.len() < execution.step_count;
         let is_whole_job = execution.job.is_some() && self.group.is_none();
-        !self.targets.is_empty() || (is_whole_job && (was_cut_short || step.tally.total() == 0))
+        !self.targets.is_empty() || (is_whole_job && (was_cut_short || step.tally.total() + step.up_to_date == 0))
     }
 
     /// Of the retry itself, which unlike its preview has no way to say that there is nothing to do.
@@ -67,26 +67,31 @@ impl Service {
         if execution.lifecycle.is_active() {
             return Err(StoreError::Busy.into());
         }
-        let (step, is_ad_hoc) = (execution.last_step(), execution.job.is_none());
+        let is_ad_hoc = execution.job.is_none();
         let (mut targets, mut uncertain, mut servers, mut elsewhere) = (Vec::new(), 0, HashMap::new(), None);
-        self.store.for_each_target(step.key, Filter::NotSucceeded, |target| {
-            let is_elsewhere = group.is_some() && group != target.outcome.error.as_ref().map(Failure::group);
-            if target.lifecycle == Lifecycle::Skipped || is_elsewhere {
-                return;
-            }
-            if !repeat_uncertain && !step.mode.may_repeat(target.outcome.effect) {
-                return uncertain += 1;
-            }
-            targets.push((target.server.to_owned(), target.name()));
-            if let Some(Unlisted::Pattern { address, databases }) = &target.unlisted {
-                servers.entry(address.clone()).or_insert_with(|| databases.clone());
-            }
-            let Some((place, identity)) = target.place else { return };
-            if is_ad_hoc && identity != place.address.identity(self.fleet.machine()) {
-                elsewhere = Some(target.server.to_owned());
-            }
-            servers.entry(place.address.clone()).or_insert_with(|| Pattern::exactly(place.split(&target.name()).0));
-        })?;
+        for (at, step) in execution.failed_steps().iter().enumerate() {
+            let safeguards = self.store.safeguards(step.key)?;
+            self.store.for_each_target(step.key, Filter::NotSucceeded, |target| {
+                let error = target.outcome.error.as_ref();
+                let is_elsewhere = group.is_some() && group != error.map(Failure::group);
+                let is_counted = at > 0 && error.is_some_and(|error| error.cause == Cause::NotReached);
+                if target.lifecycle == Lifecycle::Skipped || is_elsewhere || is_counted {
+                    return;
+                }
+                if !repeat_uncertain && !step.mode.may_repeat(safeguards.at_stake(target.outcome.effect)) {
+                    return uncertain += 1;
+                }
+                targets.push((target.server.to_owned(), target.name()));
+                if let Some(Unlisted::Pattern { address, databases }) = &target.unlisted {
+                    servers.entry(address.clone()).or_insert_with(|| databases.clone());
+                }
+                let Some((place, identity)) = target.place else { return };
+                if is_ad_hoc && identity != place.address.identity(self.fleet.machine()) {
+                    elsewhere = Some(target.server.to_owned());
+                }
+                servers.entry(place.address.clone()).or_insert_with(|| Pattern::exactly(place.split(&target.name()).0));
+            })?;
+        }
         let engines = servers.keys().map(Address::engine).collect();
         let scope = RetryScope { execution, repeat_uncertain, group, targets, uncertain, servers, engines };
         elsewhere.map_or(Ok(scope), |server| Err(RetryError::OtherMachine(server)))

@@ -8,7 +8,7 @@ use sqlfleet_core::access::{Caller, Role};
 use sqlfleet_core::definitions::StoredScript;
 use sqlfleet_core::step::Mode;
 use sqlfleet_drivers::blocking;
-use sqlfleet_store::{Execution, ExecutionKey, NewAgent, NewExecution, Planned, StepExecution, Store, StoreError};
+use sqlfleet_store::{Execution, ExecutionKey, NewAgent, NewExecution, Planned, StepExecution, Store, StoreError, Wait};
 use tokio_util::sync::CancellationToken;
 
 use crate::resident::Pulse;
@@ -107,6 +107,10 @@ impl Service {
 
     pub fn status(&self, execution: ExecutionKey) -> Result<Execution, StoreError> {
         self.store.execution(execution)
+    }
+
+    pub fn waits(&self, execution: ExecutionKey) -> Result<Vec<Wait>, StoreError> {
+        self.store.waits(execution)
     }
 
     pub(crate) fn summary(&self, step: &StepExecution) -> Result<Summary, StoreError> {

@@ -47,8 +47,13 @@ create table saved_jobs (
     class text not null default 'background',
     -- The last slot that the capacity rejected, and when the capacity is next asked about it.
     rejected_slot bigint,
-    held_until bigint
+    held_until bigint,
+    -- Its window, flow and the like, as JSON, if it has any; and from those, the name of the job that starts it.
+    options text,
+    after_job text
 ) {clustered};
+
+create index saved_jobs_by_after_job on saved_jobs (after_job) where after_job is not null;
 
 create index saved_jobs_by_next_slot on saved_jobs (next_slot) where enabled = 1 and next_slot is not null;
 
@@ -64,6 +69,27 @@ create table job_counts (
     last_succeeded bigint not null,
     previous_succeeded bigint not null
 ) {clustered};
+
+-- The targets that a catch-up job's script has reached. Pruning leaves these. `script` is a hash.
+create table reached_targets (
+    job_key bigint not null,
+    script text not null,
+    server_name text not null,
+    database_name text not null,
+    identity text not null,
+    -- Otherwise the script failed there, and some of it may have stayed.
+    is_done bigint not null,
+    -- NULL for what a user has marked.
+    step_key bigint,
+    primary key (job_key, script, server_name, database_name)
+) {clustered};
+
+-- Why an agent last found that a server's health keeps work waiting. It is only for showing.
+create table health_holds (
+    identity text primary key,
+    message text not null,
+    stale_time bigint not null
+);
 
 -- The messages of alerts. `event` is JSON, and `state` is pending, sent or failed.
 create table outbox (
@@ -201,6 +227,7 @@ create table executions (
     -- When the capacity let it start, if it had to wait; and when it was last retried.
     delayed_until bigint,
     retry_time bigint,
+    paused_by text,
     create_time bigint not null,
     start_time bigint,
     end_time bigint
@@ -235,6 +262,10 @@ create table step_executions (
     tally text,
     -- What its listing warned of, as JSON.
     warnings text,
+    -- If targets come to it one by one from the step before, the first step of that flow. Their keys are consecutive.
+    flow_key bigint,
+    -- How many targets a catch-up job left out of its plan, as they have had the script.
+    up_to_date bigint not null default 0,
     unique (execution_key, step_id)
 ) {clustered};
 
@@ -246,10 +277,10 @@ create table step_definitions (
     definition text not null
 );
 
--- Each active execution has one row: the step that it is at.
+-- Each active execution has a row for the step that it is at, or for each step of its flow that has not ended.
 create table open_steps (
     step_key bigint primary key,
-    execution_key bigint not null unique,
+    execution_key bigint not null,
     job_key bigint,
     -- The process of an ad hoc run. Any agent may work on the step of a job.
     owner text,
@@ -259,9 +290,14 @@ create table open_steps (
     -- When its servers are next to be listed, by whom, and how often they have been.
     list_time bigint,
     lister text,
-    listings bigint not null default 0
+    listings bigint not null default 0,
+    -- Its waves, as JSON, and the targets that they have lost since it was opened.
+    course text,
+    failed bigint not null default 0,
+    skipped bigint not null default 0
 ) {clustered};
 
+create index open_steps_by_execution on open_steps (execution_key);
 create index open_steps_by_change on open_steps (changed);
 create index open_steps_by_job on open_steps (job_key) where job_key is not null;
 create index open_steps_to_list on open_steps (list_time) where list_time is not null and lister is null;
@@ -291,6 +327,7 @@ create index step_servers_by_name on step_servers (name, step_key);
 create table queue (
     step_key bigint not null,
     server_key bigint not null,
+    -- At the end of time while it waits for its wave.
     due_time bigint not null,
     ordinal bigint not null,
     database_name text not null,
@@ -305,6 +342,9 @@ create table queue (
     start_time bigint,
     effect text not null default 'none',
     predecessor text,
+    -- Of a backfill.
+    rounds bigint not null default 0,
+    rows_done bigint not null default 0,
     primary key (step_key, server_key, due_time, ordinal)
 ) {clustered};
 
@@ -324,6 +364,7 @@ create table target_executions (
     error text,
     transcript text,
     predecessor text,
+    rows_done bigint not null default 0,
     primary key (step_key, ordinal)
 ) {clustered};
 

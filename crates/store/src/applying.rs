@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, HashMap};
 
 use serde::Serialize;
-use sqlfleet_core::definitions::{Change, Definitions, Job, StoredScript, Timing, changes, folded};
+use sqlfleet_core::definitions::{Change, Definitions, Job, JobOptions, StoredScript, Timing, changes, folded};
 use uuid::Uuid;
 
 use crate::capacity::defining;
 use crate::saved_jobs::{self, JobRecord, Saved};
 use crate::sql::{Bulk, Json, Transaction, params, row};
-use crate::{JobKey, Result, Store, Topic, alerts, firing, key_check, retiring, settings, views};
+use crate::{JobKey, Result, Store, StoreError, Topic, alerts, catch_up, firing, key_check, retiring, settings, views};
 
 impl Store {
     /// Makes the definitions equal `wanted`, and returns the jobs that start at once because of it.
@@ -49,7 +49,10 @@ impl Store {
 
     /// Returns the job as it was, if there was one.
     pub fn delete_job(&self, name: &str) -> Result<Option<JobRecord>> {
-        self.change_job(name, delete_job)
+        self.change_job(name, |tx, job| match saved_jobs::with_followers(tx, job)?.1.pop() {
+            Some(follower) => Err(StoreError::JobHasFollower(follower.name)),
+            None => delete_job(tx, job),
+        })
     }
 
     fn change_job(
@@ -118,6 +121,9 @@ fn write_jobs(tx: &mut Transaction<'_>, saved: &Saved, wanted: &BTreeMap<String,
             Some(record) => update_job(tx, record.key, job, version, timing).map(|()| record.key)?,
             None => rows.add_job(change.name, job, timing),
         };
+        if job.options.catch_up && change.before.is_some_and(|before| !before.options.catch_up) {
+            catch_up::remember_history(tx, key)?;
+        }
         if change.makes_a_version() {
             let scripts = change.before.iter().flat_map(|before| &before.steps).map(|(_, script)| script);
             let script_keys = saved.script_keys.get(&key).into_iter().flatten().copied();
@@ -129,12 +135,19 @@ fn write_jobs(tx: &mut Transaction<'_>, saved: &Saved, wanted: &BTreeMap<String,
 
 fn update_job(tx: &mut Transaction<'_>, key: JobKey, job: &Job, version: u32, timing: Timing) -> Result<()> {
     let sql = "update saved_jobs set description = $2, version = $3, schedule = $4, schedule_time = $5,
-        next_slot = $6, workspace = $7, class = $8 where job_key = $1";
+        next_slot = $6, workspace = $7, class = $8, options = $9, after_job = $10 where job_key = $1";
     let (schedule, Timing { schedule_time, next_slot, .. }) = (job.schedule.as_ref().map(Json), timing);
     let Job { description, enabled, workspace, class, .. } = job;
-    let values = params![key, *description, version, schedule, schedule_time, next_slot, *workspace, *class];
+    let (options, after) = option_columns(job);
+    let values =
+        params![key, *description, version, schedule, schedule_time, next_slot, *workspace, *class, options, after];
     tx.execute(sql, values)?;
     set_enabled(tx, key, *enabled)
+}
+
+fn option_columns(Job { options, .. }: &Job) -> (Option<Json<&JobOptions>>, Option<String>) {
+    let after = options.after.as_ref().map(|after| after.job.clone());
+    ((*options != JobOptions::default()).then_some(Json(options)), after)
 }
 
 fn set_enabled(tx: &mut Transaction<'_>, job: JobKey, enabled: bool) -> Result<()> {
@@ -148,6 +161,7 @@ fn delete_job(tx: &mut Transaction<'_>, job: JobKey) -> Result<()> {
         "delete from scripts where script_key in (select script_key from job_steps where job_key = $1)",
         "delete from job_steps where job_key = $1",
         "delete from shown_schedules where job_name = (select name from saved_jobs where job_key = $1)",
+        "delete from reached_targets where job_key = $1",
         "delete from job_counts where job_key = $1",
         "delete from saved_jobs where job_key = $1",
     ];
@@ -157,7 +171,7 @@ fn delete_job(tx: &mut Transaction<'_>, job: JobKey) -> Result<()> {
 /// New jobs and versions, inserted in bulk.
 struct NewRows<'a> {
     next_key: i64,
-    jobs: Bulk<'a, 12>,
+    jobs: Bulk<'a, 14>,
     steps: Bulk<'a, 8>,
     scripts: Bulk<'a, 3>,
 }
@@ -169,7 +183,7 @@ impl<'a> NewRows<'a> {
             next_key: first_key,
             jobs: Bulk::new("saved_jobs", [
                 "job_key", "id", "name", "folded_name", "description", "enabled", "version", "schedule",
-                "schedule_time", "next_slot", "workspace", "class",
+                "schedule_time", "next_slot", "workspace", "class", "options", "after_job",
             ]),
             steps: Bulk::new("job_steps", [
                 "job_key", "version", "step_id", "name", "mode", "preview", "definition", "script_key",
@@ -186,6 +200,7 @@ impl<'a> NewRows<'a> {
     fn add_job(&mut self, name: &'a str, job: &Job, Timing { schedule_time, next_slot, .. }: Timing) -> JobKey {
         let (key, id, schedule) = (JobKey(self.take_key()), Uuid::new_v4(), job.schedule.as_ref().map(Json));
         let Job { description, enabled, workspace, class, .. } = job;
+        let (options, after) = option_columns(job);
         self.jobs.push(row![
             key,
             id,
@@ -198,7 +213,9 @@ impl<'a> NewRows<'a> {
             schedule_time,
             next_slot,
             *workspace,
-            *class
+            *class,
+            options,
+            after
         ]);
         key
     }

@@ -2,43 +2,90 @@
 
 use sqlfleet_core::failure::{Cause, Failure};
 use sqlfleet_core::lifecycle::Lifecycle;
+use sqlfleet_core::rollout::{Course, Losses};
 
 use crate::alerts::endings;
 use crate::sql::{Json, Transaction, params};
-use crate::{ExecutionKey, Result, StepKey, Store, Tally, Topic, history, look, starting};
+use crate::{ExecutionKey, JobKey, Result, StepKey, Store, Tally, Topic, history, look, starting};
+use crate::{catch_up, chains, flows, saved_jobs, waves};
 
 impl Store {
     /// Cancels the targets that wait, and asks the agents to stop the others. Returns whether it was still active.
     pub fn request_cancel(&self, execution: ExecutionKey) -> Result<bool> {
         self.write(|tx| {
             let sql = "update open_steps set canceled = 1 where execution_key = $1 returning step_key";
-            let Some(step) = tx.first(sql, params![execution])? else { return Ok(false) };
+            let Some(step) = tx.all(sql, params![execution], |row| row.get())?.into_iter().max() else { return Ok(false) };
             look::mark_changed(tx, step)?;
             advance(tx, step).map(|()| true)
         })
     }
 }
 
-/// Call after anything that may have been the last that an open step waited for.
+struct Open {
+    step: StepKey,
+    execution: ExecutionKey,
+    job: Option<JobKey>,
+    canceled: bool,
+    awaits_listing: bool,
+    course: Option<Course>,
+    losses: Losses,
+}
+
+/// With the others of its flow, in order.
+fn open_steps(tx: &mut Transaction<'_>, step: StepKey) -> Result<Vec<Open>> {
+    let sql = "select step_key, execution_key, job_key, canceled, list_time, course, failed, skipped from open_steps
+               where execution_key = (select execution_key from open_steps where step_key = $1) order by step_key";
+    tx.all(sql, params![step], |row| {
+        Ok(Open {
+            step: row.get()?,
+            execution: row.get()?,
+            job: row.get()?,
+            canceled: row.get()?,
+            awaits_listing: row.get::<Option<i64>>()?.is_some(),
+            course: row.optional_json()?,
+            losses: Losses { failed: row.get()?, skipped: row.get()? },
+        })
+    })
+}
+
+/// Call after anything that may have been the last that an open step, or its next wave, waited for.
 pub(crate) fn advance(tx: &mut Transaction<'_>, step: StepKey) -> Result<()> {
-    let sql = "select execution_key, canceled, case when list_time is null then 0 else 1 end from open_steps where step_key = $1";
-    let open: Option<(ExecutionKey, bool, bool)> =
-        tx.all(sql, params![step], |row| Ok((row.get()?, row.get()?, row.get()?)))?.pop();
-    let Some((execution, canceled, awaits_listing)) = open else { return Ok(()) };
+    let mut open = open_steps(tx, step)?;
+    let (canceled, last) = (open.iter().any(|open| open.canceled), open.last().map(|open| open.step));
     if canceled {
-        give_up(tx, step, "the execution was canceled")?;
+        open.iter().try_for_each(|open| give_up(tx, open.step, "the execution was canceled"))?;
+    } else if let Some(Open { step: first, execution, course: Some(course), losses, .. }) = open.first() {
+        waves::steer(tx, *execution, *first, course.clone(), *losses)?;
+        // A stop also ends its listings.
+        open = open_steps(tx, step)?;
     }
-    let queued: Option<i64> = tx.first("select ordinal from queue where step_key = $1 limit 1", params![step])?;
-    if queued.is_some() || (awaits_listing && !canceled) {
-        return Ok(());
+    for Open { step, execution, job, awaits_listing, .. } in open {
+        let queued: Option<i64> = tx.first("select ordinal from queue where step_key = $1 limit 1", params![step])?;
+        if queued.is_some() || (awaits_listing && !canceled) {
+            return Ok(());
+        }
+        let (options, followers) = job.map(|job| saved_jobs::with_followers(tx, job)).transpose()?.unwrap_or_default();
+        let lifecycle = close_step(tx, step, canceled, options.catch_up)?;
+        job.filter(|_| options.catch_up).map_or(Ok(()), |job| catch_up::remember(tx, job, step))?;
+        if !canceled {
+            chains::after_step(tx, &followers, execution, step)?;
+        }
+        if Some(step) != last {
+            flows::pass_on_losses(tx, step)?;
+            if canceled {
+                tx.execute("update open_steps set canceled = 1 where execution_key = $1", params![execution])?;
+                look::mark_changed(tx, step.onward(1))?;
+            }
+            continue;
+        }
+        let next = if lifecycle.lets_job_go_on() { starting::next_step_id(tx, execution)? } else { None };
+        if let Some(step_id) = next.filter(|_| !canceled) {
+            starting::open_step(tx, execution, step_id)?;
+        } else if end_execution(tx, execution, canceled, next.is_some())?.is_success() {
+            chains::after_success(tx, &followers, execution)?;
+        }
     }
-    if !close_step(tx, step, canceled)?.lets_job_go_on() {
-        return end_execution(tx, execution, canceled, false);
-    }
-    match (starting::next_step_id(tx, execution)?, canceled) {
-        (Some(step_id), false) => starting::open_step(tx, execution, step_id),
-        (next, _) => end_execution(tx, execution, canceled, next.is_some()),
-    }
+    Ok(())
 }
 
 /// Ends the targets that nobody has claimed, and lists nothing more.
@@ -46,13 +93,15 @@ pub(crate) fn give_up(tx: &mut Transaction<'_>, step: StepKey, why: &str) -> Res
     let waiting = Failure::new(Cause::NotStarted, format!("{why} before this target's turn"));
     let backing_off = Failure::new(Cause::NotStarted, format!("{why} while this target waited for a retry"))
         .with_hint("`execution show --format json` has the errors of its earlier attempts");
+    let between_rounds = Failure::new(Cause::NotStarted, format!("{why} between two rounds of this target"));
     tx.execute(
         "insert into target_executions
-             (step_key, ordinal, server_key, database_name, lifecycle, effect, attempts, start_time, end_time, error, predecessor)
+             (step_key, ordinal, server_key, database_name, lifecycle, effect, attempts, start_time, end_time, error, predecessor,
+              rows_done)
          select step_key, ordinal, server_key, database_name, $2, effect, attempts, start_time, $3,
-                case when attempts = 0 then $4 else $5 end, predecessor
+                case when rounds > 0 and retries = 0 then $6 when attempts = 0 then $4 else $5 end, predecessor, rows_done
          from queue where step_key = $1 and agent is null",
-        params![step, waiting.cause.lifecycle(), tx.now, Json(&waiting), Json(&backing_off)],
+        params![step, waiting.cause.lifecycle(), tx.now, Json(&waiting), Json(&backing_off), Json(&between_rounds)],
     )?;
     tx.execute("delete from queue where step_key = $1 and agent is null", params![step])?;
     let sql = "update open_steps set list_time = null, lister = null where step_key = $1 and list_time is not null";
@@ -64,9 +113,12 @@ pub(crate) fn give_up(tx: &mut Transaction<'_>, step: StepKey, why: &str) -> Res
     Ok(())
 }
 
-fn close_step(tx: &mut Transaction<'_>, step: StepKey, canceled: bool) -> Result<Lifecycle> {
+fn close_step(tx: &mut Transaction<'_>, step: StepKey, canceled: bool, catches_up: bool) -> Result<Lifecycle> {
     let tally = history::tally(tx, step)?;
-    let endings = if canceled && tally.total() == 0 { vec![Lifecycle::Canceled] } else { tally.lifecycles() };
+    let mut endings = if canceled && tally.total() == 0 { vec![Lifecycle::Canceled] } else { tally.lifecycles() };
+    if catches_up && tx.one::<usize>("select up_to_date from step_executions where step_key = $1", params![step])? > 0 {
+        endings.push(Lifecycle::Succeeded);
+    }
     let lifecycle = Lifecycle::of_parent(&endings, canceled);
     let sql = "update step_executions set lifecycle = $2, tally = $3, end_time = $4 where step_key = $1";
     tx.execute(sql, params![step, lifecycle, Json(tally), tx.now])?;
@@ -74,12 +126,13 @@ fn close_step(tx: &mut Transaction<'_>, step: StepKey, canceled: bool) -> Result
     Ok(lifecycle)
 }
 
-fn end_execution(tx: &mut Transaction<'_>, execution: ExecutionKey, canceled: bool, was_cut_short: bool) -> Result<()> {
+fn end_execution(tx: &mut Transaction<'_>, execution: ExecutionKey, canceled: bool, was_cut_short: bool) -> Result<Lifecycle> {
     let sql = "select lifecycle from step_executions where execution_key = $1";
     let mut endings = tx.all(sql, params![execution], |row| row.get())?;
     endings.extend(was_cut_short.then_some(Lifecycle::Canceled));
     let lifecycle = Lifecycle::of_parent(&endings, canceled);
-    let sql = "update executions set lifecycle = $2, end_time = $3 where execution_key = $1 returning job_key";
+    let sql = "update executions set lifecycle = $2, end_time = $3, paused_by = null
+               where execution_key = $1 returning job_key";
     if let Some(job) = tx.one(sql, params![execution, lifecycle, tx.now])? {
         endings::record(tx, job, execution, lifecycle)?;
     }
@@ -94,5 +147,5 @@ fn end_execution(tx: &mut Transaction<'_>, execution: ExecutionKey, canceled: bo
         tracing::info!(execution = %id, job, %lifecycle, targets, succeeded, "execution ended");
     }
     tx.ring(Topic::Ended);
-    Ok(())
+    Ok(lifecycle)
 }

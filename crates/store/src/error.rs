@@ -45,6 +45,8 @@ pub enum StoreError {
     IdInUse(uuid::Uuid),
     #[error("the job has an active execution; wait for it, or stop it with `sqlfleet execution cancel {0}`")]
     JobIsActive(uuid::Uuid),
+    #[error("job {0} starts after this one; change or delete that first")]
+    JobHasFollower(String),
     #[error("the execution has been purged from history")]
     Purged,
     #[error("no execution has an id that starts with {0:?}; `sqlfleet execution list` shows them")]

@@ -10,7 +10,8 @@ use crate::capacity::{Charge, charging};
 use crate::outcomes::{self, Claim, ClaimKey, Outcome};
 use crate::permits::{self, Permit, Table};
 use crate::sql::{Transaction, params};
-use crate::{Result, ServerKey, StepKey, Store, closing, rescue};
+use crate::waves::WITHHELD;
+use crate::{ExecutionKey, Result, ServerKey, StepKey, Store, closing, rescue};
 
 #[derive(Default)]
 pub struct Exchange {
@@ -36,6 +37,7 @@ pub struct Ask {
 
 /// What one step wants at one place.
 pub struct LaneAsk {
+    pub execution: ExecutionKey,
     pub step: StepKey,
     pub server: ServerKey,
     /// `held` is the most attempts that it may have under way before it hears the answer.
@@ -72,6 +74,8 @@ pub struct LaneGrant {
     pub recorded: Hand,
     /// Whether other lanes under that limit kept it from having more.
     pub held_back: bool,
+    /// Then nothing is due until the step is marked as changed, and claims that have not started are to be given back.
+    pub execution_is_paused: bool,
 }
 
 impl Store {
@@ -135,9 +139,12 @@ fn grant_lane(
     slots: usize,
 ) -> Result<(LaneGrant, usize)> {
     let room = if slots == 0 { 0 } else { (slots + lane.ahead).saturating_sub(lane.holding) };
-    let claims = if room == 0 { Vec::new() } else { outcomes::claim(tx, agent, (lane.step, lane.server), room)? };
-    let sql = "select due_time from queue where step_key = $1 and server_key = $2 and agent is null order by due_time limit 1";
-    let next_due: Option<Timestamp> = tx.first(sql, params![lane.step, lane.server])?;
+    let claims = if room == 0 { Vec::new() } else { outcomes::claim(tx, agent, lane, room)? };
+    let sql = "select paused_by, (select due_time from queue where step_key = $1 and server_key = $2 and agent is null
+                                  and due_time < $3 and paused_by is null order by due_time limit 1)
+               from executions where execution_key = $4";
+    let found = tx.all(sql, params![lane.step, lane.server, WITHHELD, lane.execution], |row| Ok((row.get()?, row.get()?)))?;
+    let (paused_by, next_due): (Option<String>, Option<Timestamp>) = found.into_iter().next().unwrap_or_default();
     let holding = lane.holding + claims.len();
     let usable = if next_due.is_some_and(|due| due <= tx.now) { usize::MAX } else { holding };
     let slots = slots.min(holding);
@@ -147,5 +154,6 @@ fn grant_lane(
         Table::read(tx, agent, permit)?.write(tx, recorded, !claims.is_empty())?;
     }
     let next_due = next_due.map(|due| due.duration_since(tx.now).try_into().unwrap_or_default());
-    Ok((LaneGrant { slots, claims, next_due, recorded, held_back: wanted < recorded.wanted }, wanted.min(usable)))
+    let (held_back, execution_is_paused) = (wanted < recorded.wanted, paused_by.is_some());
+    Ok((LaneGrant { slots, claims, next_due, recorded, held_back, execution_is_paused }, wanted.min(usable)))
 }

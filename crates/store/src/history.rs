@@ -28,6 +28,8 @@ pub struct Execution {
     pub class: Class,
     /// When the capacity let it start, if it had to wait.
     pub delayed_until: Option<Timestamp>,
+    /// While it is set, no target starts.
+    pub paused_by: Option<String>,
     /// Those that it has come to, so at least one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub steps: Vec<StepExecution>,
@@ -38,6 +40,12 @@ pub struct Execution {
 impl Execution {
     pub fn last_step(&self) -> &StepExecution {
         self.steps.last().expect("an execution is made with its first step")
+    }
+
+    /// Those that a retry opens again: the last, and before it those of its flow that failed.
+    pub fn failed_steps(&self) -> &[StepExecution] {
+        let goes_back = |pair: &&[StepExecution]| pair[1].is_in_flow && !pair[0].lifecycle.lets_job_go_on();
+        &self.steps[self.steps.len() - 1 - self.steps.windows(2).rev().take_while(goes_back).count()..]
     }
 }
 
@@ -53,6 +61,12 @@ pub struct StepExecution {
     pub tally: Tally,
     /// Such as of an exclude that matched nothing.
     pub warnings: Vec<String>,
+    /// Whether each target comes to it straight from the step before. While that is active, the tally lacks the rest.
+    pub is_in_flow: bool,
+    /// The targets that a catch-up job left out, as they have had the script.
+    pub up_to_date: usize,
+    /// What a backfill has changed so far.
+    pub rows_done: Option<u64>,
 }
 
 /// A step's targets by how they stand. They always add up to the plan.
@@ -183,7 +197,8 @@ impl Store {
 }
 
 pub(crate) fn load(tx: &mut Transaction<'_>, key: ExecutionKey) -> Result<Execution> {
-    let sql = "select step_key, name, mode, lifecycle, preview, tally, warnings from step_executions where execution_key = $1 order by step_id";
+    let sql = "select step_key, name, mode, lifecycle, preview, tally, warnings, flow_key, up_to_date
+               from step_executions where execution_key = $1 order by step_id";
     let mut steps = tx.all(sql, params![key], |row| {
         Ok(StepExecution {
             key: row.get()?,
@@ -193,13 +208,21 @@ pub(crate) fn load(tx: &mut Transaction<'_>, key: ExecutionKey) -> Result<Execut
             preview: row.get()?,
             tally: row.optional_json()?.unwrap_or_default(),
             warnings: row.optional_json()?.unwrap_or_default(),
+            is_in_flow: row.get::<Option<StepKey>>()?.is_some(),
+            up_to_date: row.get()?,
+            rows_done: None,
         })
     })?;
     for step in steps.iter_mut().filter(|step| step.lifecycle.is_active()) {
         step.tally = tally(tx, step.key)?;
     }
+    for step in steps.iter_mut().filter(|step| step.mode == Mode::Backfill) {
+        let sql = "select cast(sum(rows_done) as bigint) from (select rows_done from queue where step_key = $1
+                   union all select rows_done from target_executions where step_key = $1) as targets";
+        step.rows_done = tx.one(sql, params![step.key])?;
+    }
     let sql = "select e.id, j.name, job_version, lifecycle, started_by, create_time, start_time, end_time,
-                      e.workspace, e.class, delayed_until,
+                      e.workspace, e.class, delayed_until, paused_by,
                       (select count(*) from job_steps where job_key = e.job_key and version = e.job_version)
                from executions e left join saved_jobs j using (job_key) where execution_key = $1";
     let mut found = tx.all(sql, params![key], |row| {
@@ -216,6 +239,7 @@ pub(crate) fn load(tx: &mut Transaction<'_>, key: ExecutionKey) -> Result<Execut
             workspace: row.get()?,
             class: row.get()?,
             delayed_until: row.get()?,
+            paused_by: row.get()?,
             step_count: steps.len().max(row.get()?),
             steps: steps.clone(),
         })

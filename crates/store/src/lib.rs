@@ -9,13 +9,17 @@ mod applying;
 mod audit;
 mod backup;
 mod capacity;
+mod catch_up;
+mod chains;
 mod closing;
 mod databases;
 mod durations;
 mod error;
 mod exchange;
 mod firing;
+mod flows;
 mod history;
+mod holds;
 mod key_check;
 mod look;
 mod migrations;
@@ -43,6 +47,7 @@ mod tokens;
 mod transactions;
 mod views;
 mod waits;
+mod waves;
 
 use std::path::PathBuf;
 use std::sync::{Mutex, OnceLock};
@@ -56,6 +61,7 @@ pub use capacity::{
     CapacityAction, CapacityEvent, CapacityLimitExceeded, CapacityStatus, Charge, Consumer, Contribution, PastCharge,
     Payer, StageEnd, TimepointRecord, WorkspaceStatus,
 };
+pub use catch_up::Mark;
 pub use databases::{DatabaseName, DatabaseRun};
 pub use durations::{JobDurations, Span};
 pub use error::StoreError;
@@ -99,6 +105,13 @@ impl ExecutionKey {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct StepKey(i64);
+
+impl StepKey {
+    /// The step so many further on in its flow.
+    pub fn onward(self, steps: usize) -> Self {
+        Self(self.0 + steps as i64)
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct JobKey(i64);

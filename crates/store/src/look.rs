@@ -20,6 +20,8 @@ pub struct Look {
 
 #[derive(Default)]
 pub struct News {
+    /// By the job database's clock.
+    pub now: Timestamp,
     pub seen: i64,
     pub changed: Vec<ChangedStep>,
     /// These are now the agent's to make.
@@ -37,6 +39,7 @@ pub struct News {
 /// It has targets that an agent may not know of, or it was canceled.
 pub struct ChangedStep {
     pub key: StepKey,
+    pub execution: ExecutionKey,
     pub canceled: bool,
 }
 
@@ -83,9 +86,9 @@ fn news(tx: &mut Transaction<'_>, agent: &AgentId, look: &Look) -> Result<News> 
     let found = tx.all(sql, params![*agent], |row| Ok((row.get()?, row.get()?, row.get()?)))?.pop();
     let (seen, revision, concurrency) = found.ok_or(StoreError::LeaseLost)?;
     let sql =
-        concat!("select step_key, canceled from open_steps where changed > $2 and", in_scope!(), "order by changed");
+        concat!("select step_key, execution_key, canceled from open_steps where changed > $2 and", in_scope!(), "order by changed");
     let changed =
-        tx.all(sql, params![look.only, look.seen], |row| Ok(ChangedStep { key: row.get()?, canceled: row.get()? }))?;
+        tx.all(sql, params![look.only, look.seen], |row| Ok(ChangedStep { key: row.get()?, execution: row.get()?, canceled: row.get()? }))?;
     let sql = concat!(
         "select list_time from open_steps where list_time is not null and lister is null and",
         in_scope!(),
@@ -97,7 +100,7 @@ fn news(tx: &mut Transaction<'_>, agent: &AgentId, look: &Look) -> Result<News> 
     let sql = "select step_key from open_steps where execution_key = $1";
     let has_ended = look.only.is_some() && tx.first::<StepKey>(sql, params![look.only])?.is_none();
     let next_due = next_due.map(|due| due.duration_since(tx.now).try_into().unwrap_or_default());
-    Ok(News { seen, changed, listings: Vec::new(), next_due, revision, concurrency, has_ended })
+    Ok(News { now: tx.now, seen, changed, listings: Vec::new(), next_due, revision, concurrency, has_ended })
 }
 
 fn take_listings(tx: &mut Transaction<'_>, agent: &AgentId, look: &Look) -> Result<Vec<Listing>> {

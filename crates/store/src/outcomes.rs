@@ -1,12 +1,16 @@
 //! Claims, and the recording of what came of them.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use sqlfleet_core::AgentId;
 use sqlfleet_core::attempt::{Next, Progress};
 use sqlfleet_core::failure::Cause;
+use sqlfleet_core::lifecycle::Lifecycle;
+use sqlfleet_core::rollout::Losses;
 
 use crate::sql::{Bulk, Json, Row, Transaction, params, row};
-use crate::{Result, ServerKey, StepKey, StoreError, look};
+use crate::{LaneAsk, Result, ServerKey, StepKey, StoreError, look, waves};
 
 #[derive(Clone, Copy, Debug)]
 pub struct ClaimKey {
@@ -14,6 +18,8 @@ pub struct ClaimKey {
     pub(crate) server: ServerKey,
     pub(crate) due_time: Timestamp,
     pub(crate) ordinal: i64,
+    /// It came from the step before, so there may be no lane that would claim it again.
+    pub(crate) came_by_flow: bool,
 }
 
 /// A target that one agent alone may run.
@@ -30,6 +36,12 @@ pub struct Outcome {
 }
 
 impl Claim {
+    /// The claim in the next step, which the agent has once [`Next::Onward`] is recorded for this one.
+    pub fn onward(&self) -> Self {
+        let key = ClaimKey { step: self.key.step.onward(1), due_time: Timestamp::UNIX_EPOCH, came_by_flow: true, ..self.key };
+        Self { key, database: self.database.clone(), progress: Progress::default() }
+    }
+
     pub(crate) fn read(key: ClaimKey, row: &mut Row<'_>) -> Result<Self> {
         let database = row.get()?;
         let progress = Progress {
@@ -39,6 +51,8 @@ impl Claim {
             start_time: row.get()?,
             effect: row.get()?,
             predecessor: row.get()?,
+            rounds: row.get()?,
+            rows_done: row.get()?,
         };
         Ok(Self { key, database, progress })
     }
@@ -47,15 +61,16 @@ impl Claim {
 pub(crate) fn claim(
     tx: &mut Transaction<'_>,
     agent: &AgentId,
-    (step, server): (StepKey, ServerKey),
+    &LaneAsk { execution, step, server, .. }: &LaneAsk,
     most: usize,
 ) -> Result<Vec<Claim>> {
     let sql =
-        "select due_time, ordinal, database_name, attempts, retries, spent, start_time, effect, predecessor from queue
-               where step_key = $1 and server_key = $2 and due_time <= $3 and agent is null
+        "select due_time, ordinal, database_name, attempts, retries, spent, start_time, effect, predecessor, rounds, rows_done
+               from queue where step_key = $1 and server_key = $2 and due_time <= $3 and agent is null
+               and (select paused_by from executions where execution_key = $5) is null
                order by due_time, ordinal limit $4";
-    let claims = tx.all(sql, params![step, server, tx.now, most], |row| {
-        Claim::read(ClaimKey { step, server, due_time: row.get()?, ordinal: row.get()? }, row)
+    let claims = tx.all(sql, params![step, server, tx.now, most, execution], |row| {
+        Claim::read(ClaimKey { step, server, due_time: row.get()?, ordinal: row.get()?, came_by_flow: false }, row)
     })?;
     if let (Some(Claim { key: first, .. }), Some(Claim { key: last, .. })) = (claims.first(), claims.last()) {
         tx.execute(
@@ -79,7 +94,7 @@ pub(crate) fn record(tx: &mut Transaction<'_>, agent: &AgentId, outcomes: &[Outc
     #[rustfmt::skip]
     let mut done = Bulk::new("target_executions", [
         "step_key", "ordinal", "server_key", "database_name", "lifecycle", "effect", "attempts",
-        "start_time", "end_time", "error", "transcript", "predecessor",
+        "start_time", "end_time", "error", "transcript", "predecessor", "rows_done",
     ]);
     let mut earlier = Bulk::new(
         "earlier_attempts",
@@ -88,26 +103,39 @@ pub(crate) fn record(tx: &mut Transaction<'_>, agent: &AgentId, outcomes: &[Outc
     #[rustfmt::skip]
     let mut waiting = Bulk::new("queue", [
         "step_key", "server_key", "due_time", "ordinal", "database_name",
-        "attempts", "retries", "spent", "start_time", "effect", "predecessor",
+        "attempts", "retries", "spent", "start_time", "effect", "predecessor", "rounds", "rows_done",
     ]);
+    let mut onward =
+        Bulk::new("queue", ["step_key", "server_key", "due_time", "ordinal", "database_name", "agent", "claim_time"]);
+    let mut losses = BTreeMap::<StepKey, Losses>::new();
     let (mut steps, mut canceled, mut handed_back) = (Vec::new(), Vec::new(), Vec::new());
     for Outcome { claim: Claim { key, database, progress }, next } in outcomes {
-        let ClaimKey { step, server, due_time, ordinal } = *key;
-        let Progress { attempts, retries, spent, start_time, effect, ref predecessor } = *progress;
+        let ClaimKey { step, server, due_time, ordinal, came_by_flow } = *key;
+        let Progress { attempts, retries, spent, start_time, effect, ref predecessor, rounds, rows_done } = *progress;
         let database = database.as_str();
         claims.push(row![step, server, due_time, ordinal, agent.as_str()]);
         steps.push(step);
         let due_again = match next {
-            Next::Done(last) => {
+            Next::Done(last) | Next::Onward(last) => {
                 let (lifecycle, error) = (last.lifecycle(), last.error.as_ref().map(Json));
                 canceled.extend(last.error.iter().filter(|error| error.cause == Cause::Canceled).map(|_| step));
                 #[rustfmt::skip]
                 done.push(row![
                     step, ordinal, server, database, lifecycle, effect, attempts,
-                    start_time, last.end_time, error, last.transcript, *predecessor,
+                    start_time, last.end_time, error, last.transcript, *predecessor, rows_done,
                 ]);
+                match (next, lifecycle) {
+                    (Next::Onward(_), _) => {
+                        onward.push(row![step.onward(1), server, 0_i64, ordinal, database, agent.as_str(), tx.now]);
+                    }
+                    (_, Lifecycle::Succeeded) => {}
+                    (_, Lifecycle::Skipped) => losses.entry(step).or_default().skipped += 1,
+                    _ => losses.entry(step).or_default().failed += 1,
+                }
                 continue;
             }
+            // It keeps its place, so that one target is finished before the next is begun.
+            Next::Again => due_time,
             Next::Retry { failed, delay } => {
                 let (error, began) = (failed.error.as_ref().map(Json), failed.start_time);
                 earlier.push(row![
@@ -128,9 +156,11 @@ pub(crate) fn record(tx: &mut Transaction<'_>, agent: &AgentId, outcomes: &[Outc
                 tx.now
             }
         };
+        handed_back.extend(came_by_flow.then_some(step));
         #[rustfmt::skip]
         waiting.push(row![
             step, server, due_again, ordinal, database, attempts, retries, spent, start_time, effect, *predecessor,
+            rounds, rows_done,
         ]);
     }
     if claims.delete(tx)? != outcomes.len() as u64 {
@@ -139,6 +169,8 @@ pub(crate) fn record(tx: &mut Transaction<'_>, agent: &AgentId, outcomes: &[Outc
     done.insert(tx)?;
     earlier.insert(tx)?;
     waiting.insert(tx)?;
+    onward.insert(tx)?;
+    losses.into_iter().try_for_each(|(step, losses)| waves::count_losses(tx, step, losses))?;
     // After Ctrl-C a process stops its targets first, so their outcomes can come before its request.
     for step in distinct(canceled) {
         tx.execute("update open_steps set canceled = 1 where step_key = $1", params![step])?;

@@ -2,16 +2,20 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use sqlfleet_core::AgentId;
+use sqlfleet_core::definitions::JobOptions;
 use sqlfleet_core::effect::Effect;
 use sqlfleet_core::failure::Failure;
 use sqlfleet_core::lifecycle::Lifecycle;
+use sqlfleet_core::rollout::Course;
 use sqlfleet_core::step::Step;
 use sqlfleet_core::target::{GroupPart, Place, Unlisted};
 
+use crate::catch_up::{self, Entry, Record};
 use crate::overlap::Overlap;
 use crate::sql::{Bulk, Json, Transaction, params, row};
-use crate::{ExecutionKey, JobKey, Result, StepKey, Store, closing, look};
+use crate::{ExecutionKey, JobKey, Result, StepKey, Store, closing, flows, look, waves};
 
 #[derive(Clone, Debug, Default)]
 pub struct Planned {
@@ -57,10 +61,15 @@ impl Store {
 
 pub(crate) fn record(tx: &mut Transaction<'_>, step: StepKey, definition: &Step, plan: &Planned) -> Result<()> {
     let list_time = plan.unresolved.iter().filter_map(|unresolved| unresolved.retry_in).max().map(|wait| tx.now + wait);
-    let sql = "update open_steps set list_time = $2, listings = listings + 1 where step_key = $1 returning execution_key, job_key";
-    let open: Vec<(ExecutionKey, Option<JobKey>)> =
-        tx.all(sql, params![step, list_time], |row| Ok((row.get()?, row.get()?)))?;
-    let Some(&(execution, job)) = open.first() else { return Ok(()) };
+    let sql = "update open_steps set list_time = $2, listings = listings + 1 where step_key = $1
+               returning execution_key, job_key, (select flow_key from step_executions where step_key = $1 + 1), course,
+                         (select options from saved_jobs j where j.job_key = open_steps.job_key)";
+    let mut open = tx.all(sql, params![step, list_time], |row| {
+        let (execution, job): (ExecutionKey, Option<JobKey>) = (row.get()?, row.get()?);
+        let is_flow = row.get::<Option<StepKey>>()? == Some(step);
+        Ok((execution, job, is_flow, row.optional_json::<Course>()?, row.optional_json::<JobOptions>()?.unwrap_or_default()))
+    })?;
+    let Some((execution, job, is_flow, course, options)) = open.pop() else { return Ok(()) };
     let sql = "insert into step_definitions (step_key, definition) values ($1, $2)
                on conflict (step_key) do update set definition = $2";
     tx.execute(sql, params![step, Json(definition)])?;
@@ -78,15 +87,41 @@ pub(crate) fn record(tx: &mut Transaction<'_>, step: StepKey, definition: &Step,
         tx.execute(sql, params![execution, *group, key, Json(parts)])?;
     }
     let overlap = job.map_or(Ok(Overlap::default()), |job| Overlap::read(tx, job, execution))?;
-    add_targets(tx, step, plan, &overlap)?;
+    let record = job.filter(|_| options.catch_up).map(|job| catch_up::up_to_now(tx, job, execution, step)).transpose()?;
+    let course = course.or_else(|| Course::of(&definition.safeguards));
+    let due_time = if course.is_some() { waves::WITHHELD } else { Timestamp::UNIX_EPOCH };
+    let added = add_targets(tx, step, plan, due_time, &overlap, &record.unwrap_or_default())?;
+    if added.up_to_date > 0 {
+        let sql = "update step_executions set up_to_date = up_to_date + $2 where step_key = $1";
+        tx.execute(sql, params![step, added.up_to_date])?;
+    }
+    if is_flow {
+        flows::share_plan(tx, execution, step, added.servers_before)?;
+    }
+    if let Some(mut course) = course {
+        course.withhold(added.queued);
+        waves::save(tx, step, &course)?;
+        course.reason_not_to_begin(added.unsettled).map_or(Ok(()), |why| closing::give_up(tx, step, &why))?;
+    }
     look::mark_changed(tx, step)?;
     closing::advance(tx, step)
 }
 
+#[derive(Default)]
+struct Added {
+    /// The last server key of earlier listings.
+    servers_before: i64,
+    queued: usize,
+    /// Those that a catch-up job's record keeps out, as done or as failed halfway.
+    up_to_date: usize,
+    unsettled: usize,
+}
+
 /// Ordinals rise with the server's key and then with the database's name, which is how one database is found again.
-fn add_targets(tx: &mut Transaction<'_>, step: StepKey, plan: &Planned, overlap: &Overlap) -> Result<()> {
+fn add_targets(tx: &mut Transaction<'_>, step: StepKey, plan: &Planned, due_time: Timestamp, overlap: &Overlap, record: &Record) -> Result<Added> {
     let sql = "select coalesce(max(server_key), 0) from step_servers where step_key = $1";
     let mut server_key: i64 = tx.one(sql, params![step])?;
+    let mut added = Added { servers_before: server_key, ..Added::default() };
     let mut ordinal: i64 = tx.one(
         "select coalesce(max(ordinal), 0) from (select ordinal from target_executions where step_key = $1
                                                 union all select ordinal from queue where step_key = $1) as planned",
@@ -104,9 +139,18 @@ fn add_targets(tx: &mut Transaction<'_>, step: StepKey, plan: &Planned, overlap:
         server_key += 1;
         servers.push(row![step, server_key, place.name.as_str(), identity.as_str(), Json(place)]);
         for database in databases.iter().map(String::as_str) {
-            ordinal += 1;
-            match overlap.reason_to_skip(&place.name, database).map(Json) {
-                None => queue.push(row![step, server_key, 0_i64, ordinal, database]),
+            let reached = record.find(place, database);
+            if reached.is_some_and(|entry| entry.is_done) {
+                added.up_to_date += 1;
+                continue;
+            }
+            (ordinal, added.unsettled) = (ordinal + 1, added.unsettled + usize::from(reached.is_some()));
+            let unsettled = reached.map(Entry::reason_to_skip);
+            match unsettled.as_ref().or(overlap.reason_to_skip(&place.name, database)).map(Json) {
+                None => {
+                    added.queued += 1;
+                    queue.push(row![step, server_key, due_time, ordinal, database]);
+                }
                 why => {
                     let (skipped, effect) = (Lifecycle::Skipped, Effect::None);
                     ended.push(row![step, ordinal, server_key, database, nothing, skipped, effect, 0_u32, tx.now, why]);
@@ -123,5 +167,5 @@ fn add_targets(tx: &mut Transaction<'_>, step: StepKey, plan: &Planned, overlap:
     }
     servers.insert(tx)?;
     queue.insert(tx)?;
-    ended.insert(tx)
+    ended.insert(tx).map(|()| added)
 }

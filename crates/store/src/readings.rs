@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crate::alerts::overdue;
 use crate::sql::{Transaction, params};
+use crate::waves::WITHHELD;
 use crate::{Result, Store, permits};
 
 pub struct Readings {
@@ -50,7 +51,7 @@ impl Store {
             Ok(Readings {
                 jobs: job_counts(tx)?,
                 late_jobs: late.collect(),
-                active_executions: tx.one("select count(*) from open_steps", params![])?,
+                active_executions: tx.one("select count(distinct execution_key) from open_steps", params![])?,
                 queue: queue_depth(tx)?,
                 sessions: permits::sessions(tx)?,
                 unsent_messages: tx.all(sql, params![now], |row| Ok((row.get()?, row.get()?)))?,
@@ -74,9 +75,9 @@ fn job_counts(tx: &mut Transaction<'_>) -> Result<Vec<JobCounts>> {
 }
 
 fn queue_depth(tx: &mut Transaction<'_>) -> Result<QueueDepth> {
-    let sql = "select count(*) filter (where agent is null and due_time <= $1),
-                      count(*) filter (where agent is null and due_time > $1), count(agent) from queue";
-    let mut depths = tx.all(sql, params![tx.now], |row| {
+    let sql = "select count(*) filter (where agent is null and (due_time <= $1 or due_time = $2)),
+                      count(*) filter (where agent is null and due_time > $1 and due_time < $2), count(agent) from queue";
+    let mut depths = tx.all(sql, params![tx.now, WITHHELD], |row| {
         Ok(QueueDepth { waiting: row.get()?, backing_off: row.get()?, claimed: row.get()? })
     })?;
     Ok(depths.pop().unwrap_or_default())

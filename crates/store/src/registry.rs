@@ -31,7 +31,12 @@ pub(crate) fn registry(tx: &mut Transaction<'_>) -> Result<Registry> {
 
 pub(crate) fn only_servers(tx: &mut Transaction<'_>) -> Result<Registry> {
     let private_endpoints = section(tx, "private_endpoints")?;
-    Ok(Registry { servers: section(tx, "servers")?, private_endpoints, ..Registry::default() })
+    let mut registry = Registry { servers: section(tx, "servers")?, private_endpoints, ..Registry::default() };
+    // A probe logs in as its saved server does, whoever's work waits for it.
+    if registry.servers.values().any(|server| !server.health.is_empty()) {
+        registry.credentials = section(tx, "credentials")?;
+    }
+    Ok(registry)
 }
 
 pub(crate) fn section<T: DeserializeOwned>(tx: &mut Transaction<'_>, kind: &str) -> Result<BTreeMap<String, T>> {

@@ -1,15 +1,17 @@
-//! Opens the last step of an ended execution again, for the targets that didn't succeed.
+//! Opens the failed steps of an ended execution again, for the targets that didn't succeed.
 
+use sqlfleet_core::AgentId;
 use sqlfleet_core::effect::Effect;
 use sqlfleet_core::failure::Failure;
 use sqlfleet_core::lifecycle::Lifecycle;
+use sqlfleet_core::rollout::Course;
 
 use crate::backup::rewind;
 use crate::capacity::admitting::Admitted;
 use crate::capacity::unless_rejected;
 use crate::sql::{Bulk, Transaction, params, row};
 use crate::{
-    Execution, JobKey, NewAgent, Result, ServerKey, StepKey, Store, StoreError, closing, history, look, overlap,
+    catch_up, flows, saved_jobs, steps, waves, Execution, ExecutionKey, JobKey, NewAgent, Result, ServerKey, StepExecution, StepKey, Store, StoreError, closing, history, look, overlap,
     purging,
 };
 
@@ -23,9 +25,8 @@ impl Store {
         group: Option<&str>,
         by: &str,
     ) -> Result<Execution> {
-        let step = seen.last_step();
         let decided = self.write(|tx| {
-            purging::check_is_kept(tx, step.key)?;
+            purging::check_is_kept(tx, seen.last_step().key)?;
             let admitted = match Admitted::again(tx, seen.key, by)? {
                 Ok(admitted) => admitted,
                 Err(rejected) => return Ok(Err(rejected)),
@@ -41,26 +42,52 @@ impl Store {
                 rewind::check_retry(tx, seen)?;
             }
             owner.map_or(Ok(()), |owner| self.take_lease(tx, owner, None))?;
-            let sql = "update step_executions set lifecycle = $2, tally = null, end_time = null where step_key = $1";
-            tx.execute(sql, params![step.key, Lifecycle::InProgress])?;
-            let staying = group.map_or(Ok(Vec::new()), |group| outside_of(tx, step.key, group))?;
-            requeue(tx, step.key, (!repeat_uncertain && !step.mode.may_repeat(Effect::Unknown)).then_some(Effect::None), &staying)?;
-            let sql = "update target_executions set lifecycle = 'WaitingForRetry' where step_key = $1 and database_name is null";
-            let mut to_list = tx.execute(sql, params![step.key])?;
-            for Staying { ordinal, lifecycle, .. } in staying.iter().filter(|target| target.is_unlisted) {
-                let sql = "update target_executions set lifecycle = $3 where step_key = $1 and ordinal = $2";
-                to_list -= tx.execute(sql, params![step.key, *ordinal, *lifecycle])?;
+            let catches_up = job.map(|job| saved_jobs::with_followers(tx, job)).transpose()?.unwrap_or_default().0.catch_up;
+            let owner = owner.map(|owner| &owner.id);
+            let retry = Retry { execution: seen.key, job, owner, catches_up, repeat_uncertain, group };
+            for (at, step) in seen.failed_steps().iter().enumerate() {
+                if at > 0 {
+                    flows::take_back_losses(tx, step.key)?;
+                }
+                retry.reopen(tx, step)?;
             }
-            let needs_listing = to_list > 0 || step.tally.total() == 0;
-            let sql = "insert into open_steps (step_key, execution_key, job_key, owner, list_time) values ($1, $2, $3, $4, $5)";
-            let owner = owner.map(|owner| owner.id.clone());
-            tx.execute(sql, params![step.key, seen.key, job, owner, needs_listing.then_some(0_i64)])?;
-            look::mark_changed(tx, step.key)?;
-            closing::advance(tx, step.key)?;
+            closing::advance(tx, seen.last_step().key)?;
             admitted.impose_delay(tx, seen.key)?;
             history::load(tx, seen.key).map(Ok)
         });
         unless_rejected(decided?)
+    }
+}
+
+struct Retry<'a> {
+    execution: ExecutionKey,
+    job: Option<JobKey>,
+    owner: Option<&'a AgentId>,
+    catches_up: bool,
+    repeat_uncertain: bool,
+    group: Option<&'a str>,
+}
+
+impl Retry<'_> {
+    fn reopen(&self, tx: &mut Transaction<'_>, step: &StepExecution) -> Result<()> {
+        let sql = "update step_executions set lifecycle = $2, tally = null, end_time = null where step_key = $1";
+        tx.execute(sql, params![step.key, Lifecycle::InProgress])?;
+        let safeguards = steps::safeguards(tx, step.key)?;
+        let staying = self.group.map_or(Ok(Vec::new()), |group| outside_of(tx, step.key, group))?;
+        let may_repeat = |effect| self.repeat_uncertain || step.mode.may_repeat(safeguards.at_stake(effect));
+        requeue(tx, step.key, [Effect::Applied, Effect::Unknown].map(may_repeat), &staying)?;
+        self.job.filter(|_| self.catches_up).map_or(Ok(()), |job| catch_up::skip_overtaken(tx, job, step.key))?;
+        let sql = "update target_executions set lifecycle = 'WaitingForRetry' where step_key = $1 and database_name is null";
+        let mut to_list = tx.execute(sql, params![step.key])?;
+        for Staying { ordinal, lifecycle, .. } in staying.iter().filter(|target| target.is_unlisted) {
+            let sql = "update target_executions set lifecycle = $3 where step_key = $1 and ordinal = $2";
+            to_list -= tx.execute(sql, params![step.key, *ordinal, *lifecycle])?;
+        }
+        let needs_listing = to_list > 0 || (step.tally.total() + step.up_to_date == 0 && !step.is_in_flow);
+        let sql = "insert into open_steps (step_key, execution_key, job_key, owner, list_time) values ($1, $2, $3, $4, $5)";
+        tx.execute(sql, params![step.key, self.execution, self.job, self.owner.cloned(), needs_listing.then_some(0_i64)])?;
+        Course::of(&safeguards).map_or(Ok(()), |course| waves::begin_again(tx, step.key, course))?;
+        look::mark_changed(tx, step.key)
     }
 }
 
@@ -83,13 +110,14 @@ fn outside_of(tx: &mut Transaction<'_>, step: StepKey, group: &str) -> Result<Ve
     Ok(targets.into_iter().flatten().collect())
 }
 
-fn requeue(tx: &mut Transaction<'_>, step: StepKey, only_effect: Option<Effect>, staying: &[Staying]) -> Result<()> {
+fn requeue(tx: &mut Transaction<'_>, step: StepKey, [applied, uncertain]: [bool; 2], staying: &[Staying]) -> Result<()> {
     tx.execute(
-        "insert into queue (step_key, server_key, due_time, ordinal, database_name, attempts, start_time, effect, predecessor)
-         select step_key, server_key, 0, ordinal, database_name, attempts, start_time, effect, predecessor
+        "insert into queue (step_key, server_key, due_time, ordinal, database_name, attempts, start_time, effect, predecessor,
+                            rows_done)
+         select step_key, server_key, 0, ordinal, database_name, attempts, start_time, effect, predecessor, rows_done
          from target_executions where step_key = $1 and database_name is not null
-         and lifecycle not in ('Succeeded', 'Skipped') and effect = coalesce($2, effect)",
-        params![step, only_effect],
+         and lifecycle not in ('Succeeded', 'Skipped') and 1 = case effect when 'none' then 1 when 'applied' then $2 else $3 end",
+        params![step, applied, uncertain],
     )?;
     let mut unqueued = Bulk::new("queue", ["step_key", "server_key", "due_time", "ordinal"]);
     staying.iter().for_each(|target| unqueued.push(row![step, target.server, 0_i64, target.ordinal]));

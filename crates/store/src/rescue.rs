@@ -55,11 +55,11 @@ pub(crate) fn settle(tx: &mut Transaction<'_>, agent: &AgentId) -> Result<()> {
 
 fn lose_claims(tx: &mut Transaction<'_>, step: StepKey, agent: &AgentId) -> Result<()> {
     let sql = "select claim_time, publishing, server_key, due_time, ordinal,
-                      database_name, attempts, retries, spent, start_time, effect, predecessor
+                      database_name, attempts, retries, spent, start_time, effect, predecessor, rounds, rows_done
                from queue where step_key = $1 and agent = $2";
     let claims: Vec<(Timestamp, bool, Claim)> = tx.all(sql, params![step, *agent], |row| {
         let (claim_time, publishing) = (row.get()?, row.get()?);
-        let key = ClaimKey { step, server: row.get()?, due_time: row.get()?, ordinal: row.get()? };
+        let key = ClaimKey { step, server: row.get()?, due_time: row.get()?, ordinal: row.get()?, came_by_flow: false };
         Ok((claim_time, publishing, Claim::read(key, row)?))
     })?;
     if claims.is_empty() {

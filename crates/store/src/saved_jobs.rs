@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use jiff::Timestamp;
 use sqlfleet_core::capacity::Class;
-use sqlfleet_core::definitions::{Definitions, Job, JobStep, StoredScript, Timing, folded};
+use sqlfleet_core::definitions::{Definitions, Job, JobOptions, JobStep, StoredScript, Timing, folded};
 use sqlfleet_core::schedule::Schedule;
 use uuid::Uuid;
 
@@ -17,7 +17,7 @@ macro_rules! select_jobs {
     ($rest:literal) => {
         concat!(
             "select job_key, id, name, description, enabled, version, schedule, schedule_time, next_slot, fired_until,
-                    workspace, class
+                    workspace, class, options
              from saved_jobs ",
             $rest
         )
@@ -37,6 +37,7 @@ pub struct JobRecord {
     pub schedule: Option<Schedule>,
     pub timing: Timing,
     pub class: Class,
+    pub options: JobOptions,
     /// The job database's time when this was read.
     pub read_time: Timestamp,
 }
@@ -76,9 +77,9 @@ impl Store {
             }
             let records = BTreeMap::from_iter(records(tx)?.into_iter().map(|record| (record.name.clone(), record)));
             let jobs = records.values().map(|record| {
-                let JobRecord { key, name, description, enabled, schedule, workspace, class, .. } = record.clone();
+                let JobRecord { key, name, description, enabled, schedule, workspace, class, options, .. } = record.clone();
                 let steps = steps.remove(&key).unwrap_or_default();
-                (name, Job { description, enabled, schedule, workspace, class, steps })
+                (name, Job { description, enabled, schedule, workspace, class, options, steps })
             });
             let definitions = Definitions {
                 registry: registry::registry(tx)?,
@@ -131,6 +132,15 @@ pub(crate) fn record_named(tx: &mut Transaction<'_>, name: &str) -> Result<Optio
     Ok(tx.all(select_jobs!("where folded_name = $1"), params![folded(name)], |row| record(row, now))?.pop())
 }
 
+/// The job's options, and the jobs that come after it.
+pub(crate) fn with_followers(tx: &mut Transaction<'_>, job: JobKey) -> Result<(JobOptions, Vec<JobRecord>)> {
+    let sql = select_jobs!("where job_key = $1 or after_job = (select name from saved_jobs where job_key = $1)");
+    let now = tx.now;
+    let mut jobs = tx.all(sql, params![job], |row| record(row, now))?;
+    let own = jobs.extract_if(.., |other| other.key == job).next();
+    Ok((own.map(|own| own.options).unwrap_or_default(), jobs))
+}
+
 /// The enabled jobs whose slot has come, but for those that a capacity holds back until some time up to `horizon`.
 pub(crate) fn due(tx: &mut Transaction<'_>, horizon: Timestamp, most: usize) -> Result<Vec<JobRecord>> {
     let sql = select_jobs!(
@@ -153,6 +163,7 @@ fn record(row: &mut Row<'_>, read_time: Timestamp) -> Result<JobRecord> {
         timing: Timing { schedule_time: row.get()?, next_slot: row.get()?, fired_until: row.get()? },
         workspace: row.get()?,
         class: row.get()?,
+        options: row.optional_json()?.unwrap_or_default(),
         read_time,
     })
 }

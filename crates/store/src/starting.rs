@@ -1,16 +1,16 @@
 //! Makes executions, and opens their steps one by one.
 
 use jiff::Timestamp;
-use sqlfleet_core::definitions::StoredScript;
+use sqlfleet_core::definitions::{Flow, JobOptions, StoredScript};
 use sqlfleet_core::lifecycle::Lifecycle;
 use sqlfleet_core::step::Step;
 use uuid::Uuid;
 
 use crate::capacity::admitting::{self, Admitted, Applicant};
 use crate::capacity::unless_rejected;
-use crate::sql::{Transaction, params};
+use crate::sql::{Json, Transaction, params};
 use crate::{Execution, ExecutionKey, JobKey, NewAgent, Planned, Result, StepKey, Store, StoreError, Topic};
-use crate::{history, planning, saved_jobs};
+use crate::{flows, history, planning, saved_jobs};
 
 /// An ad hoc run: an execution with one step.
 pub struct NewExecution {
@@ -35,7 +35,8 @@ impl Store {
     pub fn start(&self, agent: &NewAgent, new: &NewExecution, plan: &Planned) -> Result<Execution> {
         let decided = self.write_lightly(|tx| {
             check_is_new(tx, new.id)?;
-            let admitted = match admitting::admit(tx, &Applicant::ad_hoc(new.id, &agent.started_by, &new.workspace))? {
+            let applicant = Applicant::ad_hoc(new.id, &agent.started_by, &new.workspace, new.step.mode);
+            let admitted = match admitting::admit(tx, &applicant)? {
                 Ok(admitted) => admitted,
                 Err(rejected) => return Ok(Err(rejected)),
             };
@@ -87,8 +88,11 @@ impl Store {
 
 /// A caller may choose the id, so that a start which it sends twice happens once.
 fn check_is_new(tx: &mut Transaction<'_>, id: Uuid) -> Result<()> {
-    let earlier: Option<ExecutionKey> = tx.first("select execution_key from executions where id = $1", params![id])?;
-    earlier.map_or(Ok(()), |_| Err(StoreError::IdInUse(id)))
+    if has_id(tx, id)? { Err(StoreError::IdInUse(id)) } else { Ok(()) }
+}
+
+pub(crate) fn has_id(tx: &mut Transaction<'_>, id: Uuid) -> Result<bool> {
+    Ok(tx.first::<ExecutionKey>("select execution_key from executions where id = $1", params![id])?.is_some())
 }
 
 pub(crate) fn start_job(tx: &mut Transaction<'_>, start: &Start<'_>) -> Result<ExecutionKey> {
@@ -113,16 +117,32 @@ pub(crate) fn next_step_id(tx: &mut Transaction<'_>, execution: ExecutionKey) ->
 }
 
 pub(crate) fn open_step(tx: &mut Transaction<'_>, execution: ExecutionKey, step_id: u32) -> Result<()> {
-    let step = tx.new_keys(1)?;
+    let step = add_step(tx, execution, step_id, None)?;
+    let sql = "insert into open_steps (step_key, execution_key, job_key, list_time)
+               select $1, $2, job_key, 0 from executions where execution_key = $2
+               returning (select options from saved_jobs j where j.job_key = open_steps.job_key)";
+    tx.ring(Topic::Work);
+    let options: Option<Json<JobOptions>> = tx.one(sql, params![step, execution])?;
+    match options.map(|options| options.0.flow).unwrap_or_default() {
+        Flow::PerStep => Ok(()),
+        Flow::PerTarget => flows::open_rest(tx, execution, step, step_id),
+    }
+}
+
+pub(crate) fn add_step(
+    tx: &mut Transaction<'_>,
+    execution: ExecutionKey,
+    step_id: u32,
+    flow: Option<StepKey>,
+) -> Result<StepKey> {
+    let step = StepKey(tx.new_keys(1)?);
     tx.execute(
-        "insert into step_executions (step_key, execution_key, step_id, name, mode, lifecycle, preview, script_key, create_time)
-         select $1, $2, $3, j.name, j.mode, $4, j.preview, j.script_key, $5
+        "insert into step_executions
+             (step_key, execution_key, step_id, name, mode, lifecycle, preview, script_key, create_time, flow_key)
+         select $1, $2, $3, j.name, j.mode, $4, j.preview, j.script_key, $5, $6
          from executions e join job_steps j on j.job_key = e.job_key and j.version = e.job_version
          where e.execution_key = $2 and j.step_id = $3",
-        params![step, execution, step_id, Lifecycle::Created, tx.now],
+        params![step, execution, step_id, Lifecycle::Created, tx.now, flow],
     )?;
-    let sql = "insert into open_steps (step_key, execution_key, job_key, list_time)
-               select $1, $2, job_key, 0 from executions where execution_key = $2";
-    tx.ring(Topic::Work);
-    tx.execute(sql, params![step, execution]).map(drop)
+    Ok(step)
 }

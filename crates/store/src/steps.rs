@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 use sqlfleet_core::definitions::{JobStep, StoredScript};
-use sqlfleet_core::step::Step;
+use sqlfleet_core::rollout::Safeguards;
+use sqlfleet_core::step::{Mode, Step};
 use sqlfleet_core::target::{GroupPart, Place};
 use uuid::Uuid;
 
-use crate::sql::{Transaction, params};
+use crate::sql::{Row, Transaction, params};
 use crate::{ExecutionKey, Payer, Result, ServerKey, StepKey, Store, StoreError, settings};
 
 /// A receipt outlives its execution's history by this, for an agent that was frozen and for a backup that is restored.
@@ -20,6 +21,10 @@ pub struct StepContext {
     pub step_id: u32,
     pub name: String,
     pub execution: ExecutionKey,
+    /// The first step of its flow, or else itself.
+    pub first_in_flow: StepKey,
+    /// How many steps come after it in its flow.
+    pub later_in_flow: usize,
     pub execution_id: Uuid,
     pub create_time: Timestamp,
     pub job: Option<JobIdentity>,
@@ -61,14 +66,18 @@ impl Store {
             let oldest: Option<Timestamp> =
                 tx.first("select create_time from executions order by execution_key limit 1", params![])?;
             let oldest = oldest.unwrap_or(tx.now);
-            let sql = "select s.step_id, s.name, execution_key, e.id, e.create_time,
+            let sql = "select s.mode, coalesce(s.flow_key, s.step_key),
+                              (select count(*) from step_executions l where l.execution_key = s.execution_key
+                               and l.step_id > s.step_id and l.flow_key = coalesce(s.flow_key, s.step_key)),
+                              s.step_id, s.name, execution_key, e.id, e.create_time,
                               e.started_by, e.workspace, e.class, coalesce(e.retry_time, e.create_time), j.id, j.name, e.job_version
                        from step_executions s join executions e using (execution_key) left join saved_jobs j using (job_key)
                        where step_key = $1";
             let mut found = tx.all(sql, params![step], |row| {
+                let (mode, first_in_flow, later_in_flow): (Mode, _, _) = (row.get()?, row.get()?, row.get()?);
                 let (step_id, name, execution, execution_id) = (row.get()?, row.get()?, row.get()?, row.get()?);
                 let create_time: Timestamp = row.get()?;
-                let (started_by, workspace, class, admit_time) = (row.get()?, row.get()?, row.get()?, row.get()?);
+                let (started_by, workspace, class, admit_time) = (row.get()?, row.get()?, mode.class(row.get()?), row.get()?);
                 let job = match row.get()? {
                     Some(id) => Some(JobIdentity { id, name: row.get()?, version: row.get()? }),
                     None => None,
@@ -78,7 +87,8 @@ impl Store {
                 let forget_receipts_before = oldest.min(create_time) - RECEIPTS_LINGER;
                 #[rustfmt::skip]
                 return Ok(StepContext {
-                    key: step, step_id, name, execution, execution_id, create_time, job, payer, job_database_id, forget_receipts_before,
+                    key: step, step_id, name, execution, first_in_flow, later_in_flow, execution_id, create_time, job, payer,
+                    job_database_id, forget_receipts_before,
                 });
             })?;
             found.pop().ok_or(StoreError::Purged)
@@ -105,12 +115,12 @@ impl Store {
         self.read(|tx| definition(tx, step))
     }
 
+    pub fn safeguards(&self, step: StepKey) -> Result<Safeguards> {
+        self.read(|tx| safeguards(tx, step))
+    }
+
     pub fn script(&self, step: StepKey) -> Result<StoredScript> {
-        let sql = "select script, sealed from step_executions join scripts using (script_key) where step_key = $1";
-        let read = |tx: &mut Transaction<'_>| {
-            tx.all(sql, params![step], |row| Ok(StoredScript { text: row.get()?, sealed: row.get()? }))
-        };
-        self.read(read)?.pop().ok_or(StoreError::Purged)
+        self.read(|tx| script(tx, step))
     }
 
     pub fn queued_servers(&self, step: StepKey) -> Result<Vec<QueuedServer>> {
@@ -129,4 +139,18 @@ impl Store {
 pub(crate) fn definition(tx: &mut Transaction<'_>, step: StepKey) -> Result<Step> {
     let sql = "select definition from step_definitions where step_key = $1";
     tx.all(sql, params![step], |row| row.json())?.pop().ok_or(StoreError::Purged)
+}
+
+pub(crate) fn script(tx: &mut Transaction<'_>, step: StepKey) -> Result<StoredScript> {
+    let sql = "select script, sealed from step_executions join scripts using (script_key) where step_key = $1";
+    let read = |row: &mut Row<'_>| Ok(StoredScript { text: row.get()?, sealed: row.get()? });
+    tx.all(sql, params![step], read)?.pop().ok_or(StoreError::Purged)
+}
+
+/// None for a step that was never listed, and so has no target that they could concern.
+pub(crate) fn safeguards(tx: &mut Transaction<'_>, step: StepKey) -> Result<Safeguards> {
+    match definition(tx, step) {
+        Err(StoreError::Purged) => Ok(Safeguards::default()),
+        found => found.map(|definition| definition.safeguards),
+    }
 }

@@ -41,18 +41,19 @@ pub enum Filter {
 
 /// A target's earlier attempts come just before it, and have no server.
 const TARGETS: &str = "
-    select ordinal, attempt as sequence, null, start_time, end_time, effect, error, transcript, null, null, null, null, null
+    select ordinal, attempt as sequence, null, start_time, end_time, effect, error, transcript, null, null, null, null, null, 0
     from earlier_attempts where step_key = $1 and ordinal > $3 and ordinal <= $4
     union all
     select ordinal, attempts + 1, server_key, start_time, end_time, effect, error, transcript,
            database_name, unlisted, lifecycle, attempts,
-           case when lifecycle = 'WaitingForRetry' then (select list_time from open_steps where step_key = $1) end
+           case when lifecycle = 'WaitingForRetry' then (select list_time from open_steps where step_key = $1) end, rows_done
     from target_executions where step_key = $1 and ordinal > $3 and ordinal <= $4 and ($2 = 1 or lifecycle <> 'Succeeded')
     union all
     select ordinal, attempts + 1, server_key, coalesce(queue.start_time, claim_time), null,
            case when agent is not null and mode <> 'read-only' then 'unknown' else effect end, null, null, database_name, null,
            case when agent is not null then 'InProgress' when retries > 0 then 'WaitingForRetry' else 'Created' end,
-           attempts + case when agent is null then 0 else 1 end, case when agent is null and retries > 0 then due_time end
+           attempts + case when agent is null then 0 else 1 end, case when agent is null and retries > 0 then due_time end,
+           rows_done
     from step_executions join queue using (step_key) where step_key = $1 and ordinal > $3 and ordinal <= $4
     order by ordinal, sequence";
 
@@ -98,7 +99,7 @@ pub(crate) fn visit_some(
         };
         let (server, place, identity) =
             servers.get(&server).ok_or_else(|| StoreError::Damaged("a target has no server".to_owned()))?;
-        visit(TargetExecution {
+        let mut target = TargetExecution {
             server,
             place: place.as_ref().zip(identity.as_deref()),
             database: row.get()?,
@@ -108,7 +109,11 @@ pub(crate) fn visit_some(
             next_attempt_start_time: row.get()?,
             outcome: attempt,
             earlier_attempts: std::mem::take(&mut earlier_attempts),
-        });
+        };
+        // A backfill's transcript is of its last round.
+        let transcript = &mut target.outcome.transcript;
+        transcript.rows_affected = transcript.rows_affected.max(row.get()?);
+        visit(target);
         Ok(())
     })?;
     let sql = "select ordinal from target_executions where step_key = $1 and ordinal > $2

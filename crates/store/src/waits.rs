@@ -5,11 +5,15 @@ use std::collections::{BTreeMap, HashMap};
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use sqlfleet_core::capacity::Class;
+use sqlfleet_core::definitions::{JobOptions, Registry};
+use sqlfleet_core::rollout::{Conditions, Course, Hold, HoldReason};
 use sqlfleet_core::target::Place;
 
 use crate::permits::OF_STEP;
 use crate::sql::{Transaction, params};
-use crate::{ExecutionKey, Result, StepKey, Store};
+use crate::waves::WITHHELD;
+use crate::{ExecutionKey, Result, StepKey, Store, registry, steps};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -28,6 +32,9 @@ pub enum WaitReason {
     ServerLimit,
     /// No limit in the job database holds them. The agents are busy, or are probing a server that refuses sessions.
     Turn,
+    /// These have a `message`.
+    #[serde(untagged)]
+    Held(HoldReason),
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -40,6 +47,8 @@ pub struct Wait {
     pub targets: usize,
     /// When the first of them is due.
     pub until: Option<Timestamp>,
+    /// The particulars, for people.
+    pub message: Option<String>,
 }
 
 /// A limit that is used up.
@@ -57,54 +66,115 @@ struct Queued {
     until: Option<Timestamp>,
 }
 
+struct Open {
+    step: StepKey,
+    first_in_flow: StepKey,
+    is_canceled: bool,
+    list_time: Option<Timestamp>,
+    delayed_until: Option<Timestamp>,
+    paused_by: Option<String>,
+    class: Class,
+    course: Option<Course>,
+    job: Option<JobOptions>,
+}
+
 impl Store {
     /// None once the execution has ended.
     pub fn waits(&self, execution: ExecutionKey) -> Result<Vec<Wait>> {
         self.read(|tx| {
-            let sql = "select step_key, canceled, list_time, delayed_until
-                       from open_steps join executions using (execution_key) where execution_key = $1";
-            let open: Option<(StepKey, bool, Option<Timestamp>, Option<Timestamp>)> =
-                tx.all(sql, params![execution], |row| Ok((row.get()?, row.get()?, row.get()?, row.get()?)))?.pop();
-            let Some((step, is_canceled, list_time, delayed_until)) = open else { return Ok(Vec::new()) };
-            let now = tx.now;
-            let whole = |reason, until| Wait { reason, limit: None, servers: Vec::new(), targets: 0, until };
-            if is_canceled {
+            let (steps, now) = (open_steps(tx, execution)?, tx.now);
+            let Some(first) = steps.first() else { return Ok(Vec::new()) };
+            let whole = |reason, until| Wait { reason, limit: None, servers: Vec::new(), targets: 0, until, message: None };
+            if steps.iter().any(|open| open.is_canceled) {
                 return Ok(vec![whole(WaitReason::Canceling, None)]);
             }
-            if delayed_until > Some(now) {
-                return Ok(vec![whole(WaitReason::CapacityDelay, delayed_until)]);
+            if first.delayed_until > Some(now) {
+                return Ok(vec![whole(WaitReason::CapacityDelay, first.delayed_until)]);
             }
-            let listing = list_time.map(|time| whole(WaitReason::Listing, Some(time).filter(|time| *time > now)));
-            Ok(listing.into_iter().chain(of_queue(tx, step)?).collect())
+            let listing = first.list_time.map(|time| whole(WaitReason::Listing, Some(time).filter(|time| *time > now)));
+            Ok(listing.into_iter().chain(of_queue(tx, &steps)?).collect())
         })
     }
 }
 
-fn of_queue(tx: &mut Transaction<'_>, step: StepKey) -> Result<Vec<Wait>> {
+fn open_steps(tx: &mut Transaction<'_>, execution: ExecutionKey) -> Result<Vec<Open>> {
+    let sql = "select step_key, coalesce(flow_key, step_key), canceled, list_time, delayed_until, paused_by, e.class, course, options
+               from open_steps o join step_executions using (step_key) join executions e on e.execution_key = o.execution_key
+               left join saved_jobs j on j.job_key = o.job_key where o.execution_key = $1 order by step_key";
+    tx.all(sql, params![execution], |row| {
+        Ok(Open {
+            step: row.get()?,
+            first_in_flow: row.get()?,
+            is_canceled: row.get()?,
+            list_time: row.get()?,
+            delayed_until: row.get()?,
+            paused_by: row.get()?,
+            class: row.get()?,
+            course: row.optional_json()?,
+            job: row.optional_json()?,
+        })
+    })
+}
+
+fn of_queue(tx: &mut Transaction<'_>, steps: &[Open]) -> Result<Vec<Wait>> {
     let (full, mut waits) = (full_limits(tx)?, BTreeMap::new());
-    for Queued { identity, place, targets, until } in queued(tx, step)? {
-        let of_pool = format!("{OF_STEP}{step} {identity} {}", place.pool.unwrap_or_default());
-        let (reason, limit) = match (until, full.get(&of_pool), full.get(&identity)) {
-            (Some(_), ..) => (WaitReason::BackOff, None),
-            (_, Some(pool), _) => (WaitReason::MaxParallelism, Some(pool.limit)),
-            (_, _, Some(server)) if server.has_dead_agent => (WaitReason::DeadAgent, None),
-            (_, _, Some(server)) => (WaitReason::ServerLimit, Some(server.limit)),
-            _ => (WaitReason::Turn, None),
-        };
-        let wait =
-            waits.entry((reason, limit)).or_insert(Wait { reason, limit, servers: Vec::new(), targets: 0, until });
-        (wait.targets, wait.until) = (wait.targets + targets, wait.until.min(until));
-        wait.servers.extend((wait.servers.last() != Some(&place.name)).then_some(place.name));
+    for (at, open) in steps.iter().enumerate() {
+        let queued = queued(tx, open.step)?;
+        let holds = holds(tx, &steps[at..], &queued)?;
+        for (Queued { identity, place, targets, until }, hold) in queued.into_iter().zip(holds) {
+            let of_pool = format!("{OF_STEP}{} {identity} {}", open.first_in_flow, place.pool.unwrap_or_default());
+            let (reason, limit) = match (until, full.get(&of_pool), full.get(&identity)) {
+                _ if let Some(hold) = &hold => (WaitReason::Held(hold.reason), None),
+                (Some(_), ..) => (WaitReason::BackOff, None),
+                (_, Some(pool), _) => (WaitReason::MaxParallelism, Some(pool.limit)),
+                (_, _, Some(server)) if server.has_dead_agent => (WaitReason::DeadAgent, None),
+                (_, _, Some(server)) => (WaitReason::ServerLimit, Some(server.limit)),
+                _ => (WaitReason::Turn, None),
+            };
+            let (message, until) = hold.map_or((None, until), |hold| (Some(hold.message), hold.until));
+            let new = Wait { reason, limit, servers: Vec::new(), targets: 0, until, message: message.clone() };
+            let wait = waits.entry((reason, limit, message)).or_insert(new);
+            (wait.targets, wait.until) = (wait.targets + targets, wait.until.min(until));
+            wait.servers.extend((!wait.servers.contains(&place.name)).then_some(place.name));
+        }
     }
     Ok(waits.into_values().collect())
+}
+
+/// One for each of `queued`, which are of the first step of `flow`.
+fn holds(tx: &mut Transaction<'_>, flow: &[Open], queued: &[Queued]) -> Result<Vec<Option<Hold>>> {
+    if queued.is_empty() {
+        return Ok(Vec::new());
+    }
+    let definitions = flow.iter().map(|open| steps::definition(tx, open.step)).collect::<Result<Vec<_>>>()?;
+    let (open, step, now) = (&flow[0], &definitions[0], tx.now);
+    let window = open.job.as_ref().map_or(&step.window, |job| &job.window).as_ref();
+    let servers = if window.is_some() { registry::only_servers(tx)? } else { Registry::default() };
+    let sql = "select identity, message from health_holds where stale_time > $1";
+    let ailing: HashMap<String, String> =
+        tx.all(sql, params![now], |row| Ok((row.get()?, row.get()?)))?.into_iter().collect();
+    let heeds_health = definitions.iter().any(|step| step.mode.heeds_health(open.class));
+    let hold = |Queued { place, until, .. }: &Queued| {
+        let health = || {
+            let message = step.gated_by(place, heeds_health).find_map(|server| ailing.get(&server.identity("")))?;
+            Some(Hold::new(HoldReason::Health, message.clone()))
+        };
+        let of_waves = open.course.as_ref().and_then(|course| match *until {
+            Some(due) if due == WITHHELD => Some(course.hold_on_withheld()),
+            _ => course.hold_on_released(now),
+        });
+        let of_server = || Conditions { window, time_zone: &servers.time_zone_at(place) }.hold(now, health);
+        open.paused_by.as_deref().map(Hold::paused).or(of_waves).or_else(of_server)
+    };
+    Ok(queued.iter().map(hold).collect())
 }
 
 fn queued(tx: &mut Transaction<'_>, step: StepKey) -> Result<Vec<Queued>> {
     let sql = "select identity, place, targets, case when due_time > $2 then due_time end
                from (select server_key, count(*) as targets, min(due_time) as due_time from queue
-                     where step_key = $1 and agent is null group by server_key, due_time > $2) as queued
+                     where step_key = $1 and agent is null group by server_key, due_time > $2, due_time = $3) as queued
                join step_servers using (server_key) where step_key = $1 order by name";
-    tx.all(sql, params![step, tx.now], |row| {
+    tx.all(sql, params![step, tx.now, WITHHELD], |row| {
         Ok(Queued { identity: row.get()?, place: row.json()?, targets: row.get()?, until: row.get()? })
     })
 }

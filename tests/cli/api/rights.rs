@@ -18,8 +18,9 @@ const LEAST_ROLES: [&[&str]; 3] = [
       "GetMap", "GetTarget", "GetScript", "ListWaits", "FindDatabases", "ListDatabaseHistory", "ListDurations", "CompareVersions",
       "GetDefinition"],
     &["StartJob", "EnableJob", "DisableJob", "Cancel", "PreviewRetry", "Retry", "PreviewTargets", "CheckTargets",
-      "PauseSchedules", "ResumeSchedules"],
-    &["Apply", "DeleteJob", "RunScript", "GetResult", "GetRows", "PreviewRows", "ConvertDefinition", "PreviewFile"],
+      "PauseSchedules", "ResumeSchedules", "PauseExecution", "ResumeExecution"],
+    &["Apply", "DeleteJob", "RunScript", "GetResult", "GetRows", "PreviewRows", "ConvertDefinition", "PreviewFile",
+      "MarkTarget", "SaveGroup"],
 ];
 
 #[test]

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::Registry;
 use crate::rollout::Probe;
 use crate::schedule::Zone;
-use crate::target::Address;
+use crate::target::{Address, Place};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Server {
@@ -22,9 +23,7 @@ pub struct Server {
     /// On SQL Server, a name that is not here is that of an Azure elastic pool.
     pub pools: BTreeMap<String, Pool>,
     /// Windows are on this zone's wall clock.
-    #[serde(default)]
     pub time_zone: Zone,
-    #[serde(default)]
     pub health: Vec<Probe>,
 }
 
@@ -35,4 +34,19 @@ pub enum Pool {
     Databases(String),
     /// The first column of its rows names the databases. It runs read-only, on the pool's server.
     Query { database: String, sql: String },
+}
+
+impl Registry {
+    /// The saved server of a place. That of an ad hoc URL is the first one at its address.
+    pub fn server_at(&self, place: &Place) -> Option<(&String, &Server)> {
+        let by_address = || {
+            let identity = place.address.identity("");
+            self.servers.iter().find(|(_, server)| server.address.identity("") == identity)
+        };
+        self.servers.get_key_value(&place.name).filter(|_| place.group.is_some()).or_else(by_address)
+    }
+
+    pub fn time_zone_at(&self, place: &Place) -> Zone {
+        self.server_at(place).map(|(_, server)| server.time_zone.clone()).unwrap_or_default()
+    }
 }

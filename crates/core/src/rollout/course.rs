@@ -79,18 +79,22 @@ impl Course {
         Move::Release(targets, self.begin_time)
     }
 
-    /// Why targets wait, each with how many.
-    pub fn holds(&self, losses: Losses, now: Timestamp) -> Vec<(Hold, usize)> {
-        let (wave, waves, mut holds) = (self.wave + 1, self.wave_count(), Vec::new());
-        if let Some(until) = self.begin_time.filter(|begin| *begin > now) {
-            let message = format!("wave {wave} of {waves} begins at {until:.0}");
-            let targets = self.released.saturating_sub(losses.skipped + self.reached_before);
-            holds.push((Hold { reason: HoldReason::WaveWait, message, until: Some(until) }, targets));
-        }
-        if self.withheld > 0 {
-            holds.push((Hold::new(HoldReason::Wave, format!("wave {wave} of {waves} must end first")), self.withheld));
-        }
-        holds
+    /// What keeps the targets that it has not let in.
+    pub fn hold_on_withheld(&self) -> Hold {
+        Hold::new(HoldReason::Wave, format!("wave {} of {} must end first", self.wave + 1, self.wave_count()))
+    }
+
+    /// What keeps those that it has.
+    pub fn hold_on_released(&self, now: Timestamp) -> Option<Hold> {
+        let until = self.begin_time.filter(|begin| *begin > now)?;
+        let message = format!("wave {} of {} begins at {until:.0}", self.wave + 1, self.wave_count());
+        Some(Hold { reason: HoldReason::WaveWait, message, until: Some(until) })
+    }
+
+    /// A catch-up job would otherwise get past a canary that it has harmed by taking a new one in each run.
+    pub fn reason_not_to_begin(&self, unsettled: usize) -> Option<String> {
+        let tolerated = self.max_failures.map_or(0, |most| most.at_most(unsettled + self.withheld));
+        (unsettled > tolerated).then(|| "a failure that an earlier execution left stopped the rollout".to_owned())
     }
 
     fn wave_count(&self) -> usize {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::schedule::{Window, Zone};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum HoldReason {
     Paused,
@@ -18,7 +18,7 @@ pub enum HoldReason {
     Health,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Hold {
     pub reason: HoldReason,
     /// For people.
@@ -37,30 +37,20 @@ impl Hold {
     }
 }
 
-/// What an agent knows of a server.
-#[derive(Clone, Debug, Default)]
-pub struct ServerState {
-    pub time_zone: Zone,
-    /// Why its health keeps this work waiting.
-    pub health: Option<Hold>,
-}
-
 /// What a step's next target on one server must pass.
 pub struct Conditions<'a> {
-    pub paused_by: Option<&'a str>,
     pub window: Option<&'a Window>,
-    pub server: &'a ServerState,
+    pub time_zone: &'a Zone,
 }
 
 impl Conditions<'_> {
-    /// Of several, the one that is likely to last longest.
-    pub fn hold(&self, now: Timestamp) -> Option<Hold> {
-        let outside_window = || {
-            let (window, zone) = (self.window?, &self.server.time_zone);
-            let until = window.opens(now, zone)?;
+    /// `health` is not asked outside the window, so that no server is probed for work that could not start anyway.
+    pub fn hold(&self, now: Timestamp, health: impl FnOnce() -> Option<Hold>) -> Option<Hold> {
+        let outside_window = self.window.and_then(|window| {
+            let (until, zone) = (window.opens(now, self.time_zone)?, self.time_zone);
             let message = format!("the window {window} ({zone}) opens at {}", zone.show(until));
             Some(Hold { reason: HoldReason::Window, message, until: Some(until) })
-        };
-        self.paused_by.map(Hold::paused).or_else(outside_window).or_else(|| self.server.health.clone())
+        });
+        outside_window.or_else(health)
     }
 }

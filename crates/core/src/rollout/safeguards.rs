@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Portion, Waves};
 use crate::effect::Effect;
+use crate::failure::{Cause, Failure};
 use crate::step::Mode;
+use crate::value::Value;
 
 pub const DEFAULT_MAX_ROUNDS: u32 = 10_000;
 
@@ -57,4 +59,13 @@ impl Safeguards {
     pub fn at_stake(&self, effect: Effect) -> Effect {
         if self.awaits_check(effect) { Effect::None } else { effect }
     }
+}
+
+/// Judges the first value of one row of a check. Engines without a type for truth say 1.
+pub fn check_passes(value: Value<'_>) -> Result<(), Failure> {
+    if matches!(value, Value::Bool(true) | Value::Int(1) | Value::Decimal("1")) {
+        return Ok(());
+    }
+    let answer = if value == Value::Null { "NULL".to_owned() } else { value.spelled(|text| format!("{text:.200}")) };
+    Err(Failure::new(Cause::Check, format!("the script ran, but its check returned {answer} instead of true or 1")))
 }

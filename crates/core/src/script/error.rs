@@ -50,6 +50,8 @@ pub enum Problem {
          statements without it"
     )]
     HidesCounts(&'static str),
+    #[error("its check: {0}")]
+    InCheck(String),
     /// What only one dialect can get wrong. The text names the cause and the mend.
     #[error("{0}")]
     Dialect(String),

@@ -24,7 +24,7 @@ pub struct Host {
     pub working: Vec<Lane>,
     /// Lanes with targets that are due, in order of turn.
     waiting: VecDeque<Lane>,
-    /// Lanes whose targets are all in back-off.
+    /// Lanes whose targets are all in back-off, or held.
     sleeping: Vec<Lane>,
     pub sessions: Sessions,
     /// What the job database holds in its name.
@@ -66,25 +66,30 @@ impl Host {
         let limits = fleet.limits(&self.address, self.max_connections);
         self.permit.limit = limits.max_connections;
         self.keep_warm = if may_keep_warm { limits.keep_warm } else { 0 };
-        self.working
-            .iter_mut()
-            .chain(&mut self.waiting)
-            .chain(&mut self.sleeping)
-            .for_each(|lane| lane.configure(fleet));
+        self.lanes().for_each(|lane| lane.configure(fleet));
         self.sessions.shed_idle();
         self.must_ask = self.recorded != Hand::default();
+    }
+
+    pub fn lanes(&mut self) -> impl Iterator<Item = &mut Lane> {
+        self.working.iter_mut().chain(&mut self.waiting).chain(&mut self.sleeping)
+    }
+
+    pub fn working_lane(&mut self, id: i64) -> &mut Lane {
+        self.working.iter_mut().find(|lane| lane.id == id).expect("it holds a claim")
     }
 
     pub fn add(&mut self, lane: Lane, now: Instant) {
         self.sleeping.retain(|known| !known.is_same_as(&lane));
         match self.working.iter_mut().chain(&mut self.waiting).find(|known| known.is_same_as(&lane)) {
             Some(known) => known.poke(now),
-            None => self.waiting.push_back(lane),
+            None => self.line_up(lane, now),
         }
     }
 
     /// Lines up the lanes whose back-off is over, and drops those that were stopped.
     pub fn wake(&mut self, now: Instant) {
+        self.working.iter_mut().for_each(|lane| lane.hold.review(now));
         self.waiting.retain(|lane| lane.next_due().is_some());
         for lane in std::mem::take(&mut self.sleeping) {
             self.line_up(lane, now);
@@ -153,6 +158,7 @@ impl Host {
     pub fn ask(&mut self, wanted: usize, agent_is_crowded: bool, now: Instant) -> Ask {
         let in_line = self.working.iter().filter(|lane| lane.served.is_none() && !lane.is_paused).count();
         self.working.extend(self.waiting.drain(..wanted.saturating_sub(in_line).min(self.waiting.len())));
+        self.working.iter_mut().for_each(|lane| lane.hold.review(now));
         self.working.sort_by_key(|lane| lane.served);
         let is_crowded = agent_is_crowded || !self.waiting.is_empty();
         let wishes = Vec::from_iter(self.working.iter().map(|lane| self.wanted_by(lane, wanted, now)));
@@ -210,7 +216,8 @@ impl Host {
         if steps_aside { 0 } else { lane.wanted(now).min(wanted) }
     }
 
-    fn line_up(&mut self, lane: Lane, now: Instant) {
+    fn line_up(&mut self, mut lane: Lane, now: Instant) {
+        lane.hold.review(now);
         match lane.next_due() {
             Some(due) if due <= now => self.waiting.push_back(lane),
             Some(_) => self.sleeping.push(lane),

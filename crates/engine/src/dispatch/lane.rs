@@ -10,19 +10,24 @@ use sqlfleet_core::failure::{Cause, Failure};
 use sqlfleet_core::gate::Gate;
 use sqlfleet_core::limits::Hand;
 use sqlfleet_core::target::Place;
-use sqlfleet_drivers::{Contact, Driver, Meter, Task, Work};
+use sqlfleet_drivers::{Contact, Driver, Meter, Task};
 use sqlfleet_store::{Claim, Exchange, LaneAsk, LaneGrant, Outcome, Permit, QueuedServer};
 
+use super::hold::LaneHold;
 use crate::Fleet;
-use crate::attempt::Ended;
+use crate::attempt::{Assignment, Ended};
 use crate::collect::{Inbox, Parcel};
 use crate::expand::{Spared, check_has_not_moved};
-use crate::run::StepRun;
+use crate::holds::Watchlist;
+use crate::run::{Scripts, StepRun};
 
 /// Claims are taken ahead only while they are used up this fast, so that history never shows a slow target as begun
 /// long before it is.
 const QUICK_REFILL: Duration = Duration::from_millis(50);
 const MOST_AHEAD: usize = 1024;
+
+/// With the scripts of each step of its flow.
+type Means = (Arc<dyn Driver>, Vec<Scripts>);
 
 pub struct Lane {
     pub id: i64,
@@ -30,7 +35,9 @@ pub struct Lane {
     pub server: QueuedServer,
     name: Arc<str>,
     /// Without a password or a script that it can run, every target fails at once.
-    pub means: Result<(Arc<dyn Driver>, Arc<Work>), Failure>,
+    pub means: Result<Means, Failure>,
+    pub hold: LaneHold,
+    execution_is_paused: bool,
     pub collector: Option<Inbox>,
     spared: Spared,
     gate: Gate,
@@ -72,6 +79,8 @@ impl Lane {
             run,
             server,
             collector: None,
+            hold: LaneHold::default(),
+            execution_is_paused: false,
             ready: VecDeque::new(),
             running: 0,
             slots: 0,
@@ -91,6 +100,10 @@ impl Lane {
         self.spared = Spared::at(&fleet.registry(), &self.server.place);
     }
 
+    pub fn watch(&mut self, watchlist: &Watchlist) {
+        self.hold = LaneHold::new(watchlist.clearance(&self.run, &self.server.place));
+    }
+
     pub fn is_same_as(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.run, &other.run) && self.server.key == other.server.key
     }
@@ -101,7 +114,7 @@ impl Lane {
 
     /// When an unclaimed target can next be claimed.
     pub fn next_due(&self) -> Option<Instant> {
-        self.next_due.filter(|_| !self.is_stopped())
+        self.next_due.filter(|_| !self.is_stopped()).map(|due| self.hold.until().map_or(due, |until| until.max(due)))
     }
 
     /// The most attempts that it can have under way until it is granted more.
@@ -140,13 +153,14 @@ impl Lane {
 
     pub fn ask(&mut self, wanted: usize, is_crowded: bool, now: Instant) -> LaneAsk {
         let is_quick = self.last_refill.is_some_and(|last| now < last + QUICK_REFILL);
-        let may_claim_ahead = self.run.step.mode.may_repeat(Effect::Unknown) && !is_crowded && !self.is_stopped();
+        let may_claim_ahead = self.run.step.may_claim_ahead() && !is_crowded && !self.is_stopped();
         let finished = std::mem::take(&mut self.finished_since_ask);
         self.ahead = if is_quick && may_claim_ahead { (self.ahead.max(finished * 4)).min(MOST_AHEAD) } else { 0 };
         (self.last_refill, self.was_poked) = (Some(now), false);
         let QueuedServer { key, identity, place, .. } = &self.server;
-        let pool = || format!("{} {identity} {}", self.run.context.key, place.pool.as_deref().unwrap_or_default());
+        let pool = || format!("{} {identity} {}", self.run.context.first_in_flow, place.pool.as_deref().unwrap_or_default());
         LaneAsk {
+            execution: self.run.context.execution,
             step: self.run.context.key,
             server: *key,
             hand: Hand { held: self.in_use(), wanted },
@@ -157,7 +171,7 @@ impl Lane {
     }
 
     pub fn receive(&mut self, grant: LaneGrant, may_pause: bool, now: Instant) {
-        (self.slots, self.recorded) = (grant.slots, grant.recorded);
+        (self.slots, self.recorded, self.execution_is_paused) = (grant.slots, grant.recorded, grant.execution_is_paused);
         self.is_paused = grant.held_back && may_pause && !self.has_outcomes();
         if !self.was_poked {
             self.next_due = grant.next_due.map(|wait| now + wait);
@@ -172,17 +186,18 @@ impl Lane {
         self.ready.extend(grant.claims);
     }
 
-    /// Gives back the claims of a step that was stopped, and fails those that are bound to fail.
+    /// Gives back the claims of a step that is stopped or held, and fails those that are bound to fail.
     pub fn settle_without_running(&mut self, now: Instant, pending: &mut Exchange) {
+        self.hold.review(now);
         if self.ready.is_empty() {
             return;
         }
         self.skip_spared(pending);
-        let (is_stopped, verdict) = (self.is_stopped(), self.means.as_ref().err().or(self.gate.verdict(now)).cloned());
-        while (is_stopped || verdict.is_some())
+        let (must_wait, verdict) = (self.must_wait(), self.means.as_ref().err().or(self.gate.verdict(now)).cloned());
+        while (must_wait || verdict.is_some())
             && let Some(claim) = self.ready.pop_front()
         {
-            self.conclude(claim, verdict.clone().filter(|_| !is_stopped).map(Ended::refused), pending);
+            self.conclude(0, claim, verdict.clone().filter(|_| !must_wait).map(Ended::refused), pending);
         }
     }
 
@@ -197,40 +212,70 @@ impl Lane {
                 None => position += 1,
                 Some(reason) => {
                     let claim = self.ready.remove(position).expect("it was just seen");
-                    self.conclude(claim, Some(Ended::refused(reason)), pending);
+                    self.conclude(0, claim, Some(Ended::refused(reason)), pending);
                 }
             }
         }
     }
 
-    pub fn next_attempt(
-        &mut self,
-        fleet: &Fleet,
-        keep_warm: bool,
-        now: Instant,
-    ) -> Option<(Claim, Arc<dyn Driver>, Task)> {
-        let (driver, work) = self.means.as_ref().ok().filter(|_| self.running < self.slots.min(self.gate.room(now)))?;
-        let claim = self.ready.pop_front()?;
+    pub fn next_attempt(&mut self, fleet: &Fleet, keep_warm: bool, now: Instant) -> Option<(Arc<dyn Driver>, Assignment)> {
+        let (driver, _) = self.means.as_ref().ok().filter(|_| self.running < self.slots.min(self.gate.room(now)))?;
+        let (driver, claim) = (driver.clone(), self.ready.pop_front()?);
         self.running += 1;
         self.run.counters.started();
-        let (database, schema) = self.server.place.split(&claim.database);
+        Some((driver, self.assign(0, claim, fleet, keep_warm)))
+    }
+
+    /// `stage` is the step's position in the lane's flow.
+    fn assign(&self, stage: usize, claim: Claim, fleet: &Fleet, keep_warm: bool) -> Assignment {
+        let (run, (_, scripts)) = self.run.stage(stage).zip(self.means.as_ref().ok()).expect("it has that step");
+        let ((database, schema), Scripts { work, check }) = (self.server.place.split(&claim.database), scripts[stage].clone());
         let task = Task {
-            work: work.clone(),
+            work,
             server: self.name.clone(),
             database: database.to_owned(),
             schema: schema.map(str::to_owned),
-            id: self.run.id_of(&self.server.place, &claim.database),
+            id: run.id_of(&self.server.place, &claim.database),
             predecessor: claim.progress.predecessor.clone(),
-            keep_open: keep_warm || schema.is_some(),
+            keep_open: keep_warm || schema.is_some() || stage + 1 < scripts.len(),
             lease: fleet.lease.clone(),
             meter: self.meter.clone(),
             stop: self.run.stop.child_token(),
         };
-        Some((claim, driver.clone(), task))
+        Assignment { run: run.clone(), claim, task, check, clearance: self.hold.clearance.clone() }
+    }
+
+    pub fn leads_on(&self, stage: usize, ended: &Ended) -> bool {
+        self.run.stage(stage + 1).is_some() && ended.attempt.error.is_none() && !ended.gives_way
+    }
+
+    /// For a target that [`Self::leads_on`]. It keeps its slot, and has the next claim once the outcome is recorded.
+    pub fn pass_on(&mut self, mut claim: Claim, Ended { mut attempt, took, .. }: Ended, run: &StepRun, pending: &mut Exchange) -> Claim {
+        self.gate.admitted();
+        self.count_outcome();
+        run.make_fit_for_history(&mut attempt);
+        claim.progress.count(&attempt, took);
+        run.count_done(&self.name, &claim, &attempt);
+        let onward = claim.onward();
+        pending.outcomes.push(Outcome { claim, next: Next::Onward(attempt) });
+        onward
+    }
+
+    /// The next step of a target that was passed on, unless it must wait or was excluded meanwhile.
+    pub fn go_on(&mut self, stage: usize, claim: Claim, fleet: &Fleet, keep_warm: bool, pending: &mut Exchange) -> Option<Assignment> {
+        self.hold.review(Instant::now());
+        let spared = self.spared.reason(&self.server.place, &claim.database);
+        if spared.is_none() && !self.must_wait() {
+            return Some(self.assign(stage, claim, fleet, keep_warm));
+        }
+        self.running -= 1;
+        self.run.counters.stopped();
+        self.conclude(stage, claim, spared.map(Ended::refused), pending);
+        None
     }
 
     /// `idle` is how many sessions wait at the server for a next target.
-    pub fn finish(&mut self, mut claim: Claim, mut ended: Ended, idle: usize, fleet: &Fleet, pending: &mut Exchange) {
+    pub fn finish(&mut self, stage: usize, mut claim: Claim, mut ended: Ended, idle: usize, fleet: &Fleet, pending: &mut Exchange) {
         self.running -= 1;
         self.run.counters.stopped();
         let unopened = ended.attempt.error.as_ref().filter(|_| ended.contact == Contact::None);
@@ -249,7 +294,7 @@ impl Lane {
         }
         let Some((collector, rows)) = self.collector.as_ref().and_then(|inbox| Some((inbox, ended.rows.take()?)))
         else {
-            return self.conclude(claim, (!was_crowded_out).then_some(ended), pending);
+            return self.conclude(stage, claim, (!was_crowded_out).then_some(ended), pending);
         };
         pending.publishing.extend((ended.attempt.effect == Effect::Applied).then_some(claim.key));
         // The collector goes early only on an error that ends the whole agent.
@@ -260,16 +305,28 @@ impl Lane {
             rows,
             ended,
         });
+        self.count_outcome();
+    }
+
+    fn conclude(&mut self, stage: usize, mut claim: Claim, ended: Option<Ended>, pending: &mut Exchange) {
+        self.count_outcome();
+        let run = self.run.stage(stage).expect("it has that step");
+        let next = ended.map_or(Next::Return, |Ended { attempt, took, rows, gives_way, .. }| {
+            if gives_way {
+                return claim.progress.give_way(&attempt, took);
+            }
+            run.keep(&self.name, &claim.database, rows);
+            run.conclude(&self.name, &mut claim, attempt, took)
+        });
+        pending.outcomes.push(Outcome { claim, next });
+    }
+
+    fn count_outcome(&mut self) {
         (self.finished_since_ask, self.is_paused) = (self.finished_since_ask + 1, false);
     }
 
-    fn conclude(&mut self, mut claim: Claim, ended: Option<Ended>, pending: &mut Exchange) {
-        (self.finished_since_ask, self.is_paused) = (self.finished_since_ask + 1, false);
-        let next = ended.map_or(Next::Return, |Ended { attempt, took, rows, .. }| {
-            self.run.keep(&self.name, &claim.database, rows);
-            self.run.conclude(&self.name, &mut claim, attempt, took)
-        });
-        pending.outcomes.push(Outcome { claim, next });
+    fn must_wait(&self) -> bool {
+        self.is_stopped() || self.execution_is_paused || self.hold.until().is_some()
     }
 
     fn max_parallelism(&self) -> Option<usize> {
@@ -285,13 +342,13 @@ impl Lane {
     }
 }
 
-fn means(fleet: &Fleet, run: &StepRun, place: &Place) -> Result<(Arc<dyn Driver>, Arc<Work>), Failure> {
+fn means(fleet: &Fleet, run: &StepRun, place: &Place) -> Result<Means, Failure> {
     if place.group.is_some() {
         check_has_not_moved(&fleet.registry(), &place.name, &place.address)?;
     }
     // An older version of a job may have a secret whose credential has been limited since.
-    for credential in run.step.secret_variables.values() {
+    for credential in run.flow().flat_map(|run| run.step.secret_variables.values()) {
         fleet.registry().credential_for(&place.name, credential)?;
     }
-    Ok((fleet.driver(&place.address)?, run.work_for(place)?))
+    Ok((fleet.driver(&place.address)?, run.flow().map(|run| run.work_for(place)).collect::<Result<_, _>>()?))
 }

@@ -4,6 +4,7 @@
 //! that exchange goes into the next, so that batches grow with the load and nothing waits for a timer.
 
 mod billing;
+mod hold;
 mod host;
 mod lane;
 mod sessions;
@@ -18,8 +19,9 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::sleep_until;
 
-use crate::attempt::{Ended, attempt};
+use crate::attempt::{Assignment, Ended, attempt};
 use crate::collect::Collector;
+use crate::holds::Watchlist;
 use crate::{Service, Shutdown};
 use billing::Billing;
 use host::Host;
@@ -39,11 +41,21 @@ pub enum Order {
     Sweep,
     /// The definitions have changed.
     Reconfigure,
+    Watch(Watchlist),
     Concurrency(usize),
 }
 
+/// Where a target is under way.
+struct Slot {
+    host: usize,
+    lane: i64,
+    /// The position of its step in the lane's flow.
+    stage: usize,
+    seat: Seat,
+}
+
 enum Event {
-    Finished { host: usize, lane: i64, claim: Claim, seat: Seat, ended: Box<Ended> },
+    Finished(Slot, Box<(Assignment, Ended)>),
     Closed { host: usize },
     Cleared { host: usize },
     Collected(Result<(), StoreError>),
@@ -53,6 +65,7 @@ struct Answered {
     hosts: Vec<usize>,
     sent: Instant,
     had_outcomes: bool,
+    passed: Vec<(Slot, Claim)>,
     grants: Result<Vec<Grant>, StoreError>,
 }
 
@@ -67,6 +80,9 @@ pub struct Dispatcher {
     events: JoinSet<Event>,
     /// What the next exchange records.
     pending: Exchange,
+    /// Targets that go on to the next step of their flow, on the same session, once that exchange is through.
+    passing: Vec<(Slot, Claim)>,
+    watchlist: Watchlist,
     exchange: JoinSet<Answered>,
     last_exchange: Instant,
     last_room: Instant,
@@ -84,6 +100,8 @@ impl Dispatcher {
             billing: Billing::default(),
             events: JoinSet::new(),
             pending: Exchange::default(),
+            passing: Vec::new(),
+            watchlist: Watchlist::default(),
             exchange: JoinSet::new(),
             last_exchange: Instant::now(),
             last_room: Instant::now(),
@@ -158,6 +176,7 @@ impl Dispatcher {
                 for mut lane in lanes {
                     let (inbox, collector) = Collector::inbox_for(&self.service, &lane.run);
                     lane.collector = inbox;
+                    lane.watch(&self.watchlist);
                     self.billing.add(&lane.run, now);
                     if let Some(collector) = collector {
                         self.events.spawn(async { Event::Collected(collector.run().await) });
@@ -167,6 +186,14 @@ impl Dispatcher {
             }
             Order::Sweep => self.turns.change_all(|host| host.wake(now), now),
             Order::Reconfigure => self.turns.change_all(|host| host.configure(fleet, keeps_warm), now),
+            Order::Watch(watchlist) => {
+                let watch = |host: &mut Host| {
+                    host.lanes().for_each(|lane| lane.watch(&watchlist));
+                    host.wake(now);
+                };
+                self.turns.change_all(watch, now);
+                self.watchlist = watchlist;
+            }
             Order::Concurrency(concurrency) => self.concurrency = concurrency,
         }
     }
@@ -212,18 +239,10 @@ impl Dispatcher {
                 lane.settle_without_running(now, &mut self.pending);
                 host.is_paused &= !lane.has_outcomes();
                 while host.sessions.has_room()
-                    && let Some((claim, driver, task)) = lane.next_attempt(&self.service.fleet, host.keep_warm > 0, now)
+                    && let Some((driver, assignment)) = lane.next_attempt(&self.service.fleet, host.keep_warm > 0, now)
                 {
-                    let ((mut seat, evicted), run, lane) =
-                        (host.sessions.take(driver, &task), lane.run.clone(), lane.id);
-                    self.events.spawn(async move {
-                        if let Some(mut evicted) = evicted {
-                            evicted.session.close().await;
-                        }
-                        let ended =
-                            attempt(&run, seat.session.as_mut(), task, claim.progress.time_left(&run.step)).await;
-                        Event::Finished { host: index, lane, claim, seat, ended: Box::new(ended) }
-                    });
+                    let (seat, evicted) = host.sessions.take(driver, &assignment.task);
+                    self.events.spawn(work(Slot { host: index, lane: lane.id, stage: 0, seat }, assignment, evicted));
                 }
             }
             while let Some(mut seat) = host.sessions.surplus() {
@@ -237,15 +256,7 @@ impl Dispatcher {
 
     fn handle(&mut self, event: Event) -> Result<(), StoreError> {
         match event {
-            Event::Finished { host, lane, claim, seat, ended } => {
-                let host = &mut self.turns.hosts[host];
-                host.sessions.give_back(seat);
-                if ended.attempt.error.as_ref().is_some_and(|failure| failure.cause == Cause::ServerFull) {
-                    host.sessions.shed_idle();
-                }
-                let lane = host.working.iter_mut().find(|working| working.id == lane).expect("it holds a claim");
-                lane.finish(claim, *ended, host.sessions.idle(), &self.service.fleet, &mut self.pending);
-            }
+            Event::Finished(slot, finished) => self.finish(slot, *finished),
             Event::Closed { host } => self.turns.hosts[host].sessions.closed(),
             Event::Cleared { host } => {
                 self.turns.hosts[host].cleared();
@@ -256,12 +267,36 @@ impl Dispatcher {
         Ok(())
     }
 
+    fn finish(&mut self, slot: Slot, (Assignment { run, claim, .. }, ended): (Assignment, Ended)) {
+        let host = &mut self.turns.hosts[slot.host];
+        let lane = host.working_lane(slot.lane);
+        if lane.leads_on(slot.stage, &ended) {
+            let claim = lane.pass_on(claim, ended, &run, &mut self.pending);
+            return self.passing.push((Slot { stage: slot.stage + 1, ..slot }, claim));
+        }
+        host.sessions.give_back(slot.seat);
+        if ended.attempt.error.as_ref().is_some_and(|failure| failure.cause == Cause::ServerFull) {
+            host.sessions.shed_idle();
+        }
+        let idle = host.sessions.idle();
+        host.working_lane(slot.lane).finish(slot.stage, claim, ended, idle, &self.service.fleet, &mut self.pending);
+    }
+
+    fn go_on(&mut self, (slot, claim): (Slot, Claim)) {
+        let host = &mut self.turns.hosts[slot.host];
+        let keep_warm = host.keep_warm > 0;
+        match host.working_lane(slot.lane).go_on(slot.stage, claim, &self.service.fleet, keep_warm, &mut self.pending) {
+            Some(assignment) => drop(self.events.spawn(work(slot, assignment, None))),
+            None => host.sessions.give_back(slot.seat),
+        }
+    }
+
     /// Deals the slots among the servers, and asks the job database for what each can use.
     fn exchange_if_needed(&mut self, now: Instant) {
         let (wishes, is_crowded) = self.turns.deal(self.concurrency, now);
         let hosts = &mut self.turns.hosts;
         let urgent = Vec::from_iter(wishes.iter().map(|&(index, wanted)| hosts[index].needs_exchange(wanted, now)));
-        if !urgent.contains(&true) && now < self.flush_at() {
+        if !urgent.contains(&true) && self.passing.is_empty() && now < self.flush_at() {
             return;
         }
         let (hosts, mut exchange, mut asking) = (&mut self.turns.hosts, std::mem::take(&mut self.pending), Vec::new());
@@ -274,7 +309,9 @@ impl Dispatcher {
         self.last_exchange = now;
         exchange.charges = self.billing.take_due(now);
         let (service, had_outcomes) = (self.service.clone(), !exchange.outcomes.is_empty());
+        let passed = std::mem::take(&mut self.passing);
         self.exchange.spawn_blocking(move || Answered {
+            passed,
             hosts: asking,
             sent: now,
             had_outcomes,
@@ -282,7 +319,7 @@ impl Dispatcher {
         });
     }
 
-    fn take_grants(&mut self, Answered { hosts, sent, had_outcomes, grants }: Answered) -> Result<(), StoreError> {
+    fn take_grants(&mut self, Answered { hosts, sent, had_outcomes, passed, grants }: Answered) -> Result<(), StoreError> {
         let (grants, now) = (grants?, Instant::now());
         if had_outcomes {
             sqlfleet_hooks::reach("recorded");
@@ -297,6 +334,16 @@ impl Dispatcher {
             }
             self.turns.review(index, now);
         }
+        passed.into_iter().for_each(|passed| self.go_on(passed));
         Ok(())
     }
+}
+
+/// `evicted` is a session of another login, which must be closed first.
+async fn work(mut slot: Slot, mut assignment: Assignment, evicted: Option<Seat>) -> Event {
+    if let Some(mut evicted) = evicted {
+        evicted.session.close().await;
+    }
+    let ended = attempt(&mut assignment, slot.seat.session.as_mut()).await;
+    Event::Finished(slot, Box::new((assignment, ended)))
 }

@@ -53,12 +53,23 @@ impl Fleet {
 
     /// Runs a read-only query that names targets.
     pub(crate) async fn ask(&self, address: &Address, database: &str, sql: &str) -> Result<Answer, Failure> {
+        self.ask_within(QUERY_TIMEOUT, address, database, sql, as_name).await
+    }
+
+    pub(crate) async fn ask_within(
+        &self,
+        patience: Duration,
+        address: &Address,
+        database: &str,
+        sql: &str,
+        spell: fn(&Value<'_>) -> Option<String>,
+    ) -> Result<Answer, Failure> {
         let refused = |error: sqlfleet_core::script::ScriptError| Failure::new(Cause::Refused, error.to_string());
         let mut program = Program::new(Step::new(Mode::ReadOnly), sql.into(), []).map_err(refused)?;
         let script = program.take_script(address.engine()).map_err(refused)?;
-        let (variables, spool, stop) = (program.variables, Some(Arc::default()), CancellationToken::new());
+        let (variables, stop) = (program.variables, CancellationToken::new());
         let task = Task {
-            work: Arc::new(Work { script, variables, read_only: true, repeatable: true, spool, receipts: None }),
+            work: Arc::new(Work::query(script, variables)),
             server: address.name().into(),
             database: database.to_owned(),
             schema: None,
@@ -70,10 +81,10 @@ impl Fleet {
             stop: stop.clone(),
         };
         let (_turn, mut session) = (self.control(address).await, self.driver(address)?.session());
-        let (report, timed_out) = crate::attempt::within(QUERY_TIMEOUT, &stop, session.run(task)).await;
+        let (report, timed_out) = crate::attempt::within(patience, &stop, session.run(task)).await;
         session.close().await;
         if timed_out {
-            return Err(Failure::new(Cause::Unavailable, format!("no answer within {} s", QUERY_TIMEOUT.as_secs())));
+            return Err(Failure::new(Cause::Unavailable, format!("no answer within {} s", patience.as_secs())));
         }
         let rows = report.failure.map_or(Ok(report.rows), Err)?;
         let rows = rows.ok_or_else(|| Failure::new(Cause::Refused, "it returned no result set"))?;
@@ -84,7 +95,7 @@ impl Fleet {
         let mut answer = Answer { columns, rows: Vec::new() };
         for batch in rows.batches() {
             batch.map_err(unreadable)?.try_for_each_row(|values| {
-                answer.rows.push(values.iter().map(as_name).collect());
+                answer.rows.push(values.iter().map(spell).collect());
                 Ok::<_, Failure>(())
             })?;
         }

@@ -141,6 +141,7 @@ fn checked_draft(file: &FleetFile, saved: &Saved, prune: bool) -> Result<Draft, 
     let draft = read::read(file, saved, prune, &problems);
     checks::check(&draft, &problems);
     login_checks::check(&draft, &problems);
+    super::rollout_checks::check(&draft, &problems);
     let problems = [file.problems.clone(), problems.into_vec()].concat();
     if problems.is_empty() { Ok(draft) } else { Err(Invalid::new(&file.name, problems)) }
 }

@@ -136,7 +136,7 @@ impl<'a> Checker<'a> {
     }
 }
 
-fn lacks_login(server: &Server) -> bool {
+pub fn lacks_login(server: &Server) -> bool {
     let Address::Network(endpoint) = &server.address else { return false };
     // Azure SQL takes the user from the token of an agent's default identity.
     server.credential.is_none()
@@ -148,7 +148,7 @@ fn check_name(server: &Server, database: &str) -> Result<(), String> {
     server.address.check_database_name(database).map_err(|error| error.to_string())
 }
 
-fn check_query(server: &Server, database: &str, sql: &str) -> Result<(), String> {
+pub fn check_query(server: &Server, database: &str, sql: &str) -> Result<(), String> {
     check_name(server, database)?;
     compile(&Step::new(Mode::ReadOnly), sql, server.address.engine())
 }

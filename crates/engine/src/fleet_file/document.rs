@@ -24,6 +24,14 @@ impl Document {
         Self::Map(entries.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect())
     }
 
+    /// For two mappings.
+    pub fn and(self, more: Self) -> Self {
+        match (self, more) {
+            (Self::Map(entries), Self::Map(more)) => Self::Map([entries, more].concat()),
+            (first, _) => first,
+        }
+    }
+
     pub fn unless_empty(self) -> Option<Self> {
         (!self.is_empty()).then_some(self)
     }

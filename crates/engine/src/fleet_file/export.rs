@@ -11,7 +11,7 @@ use sqlfleet_core::definitions::{
 use sqlfleet_core::retry::RetryPolicy;
 use sqlfleet_core::schedule::{Missed, Rhythm, Schedule, Zone};
 
-use super::{Document, export_alerts};
+use super::{Document, export_alerts, export_rollouts};
 
 pub fn definitions(Definitions { registry, capacities, workspaces, jobs }: &Definitions) -> Document {
     Document::map([
@@ -59,7 +59,7 @@ pub fn secret(secret: &Password) -> Document {
 }
 
 pub fn server(server: &Server) -> Document {
-    let Server { address, credential, refresh_credential, max_connections, keep_warm, weight, pools } = server;
+    let Server { address, credential, refresh_credential, max_connections, keep_warm, weight, pools, time_zone, health } = server;
     let pool = |pool: &Pool| match pool {
         Pool::Databases(pattern) => Document::map([("databases", text(pattern))]),
         Pool::Query { database, sql } => Document::map([("database", text(database)), ("query", text(sql))]),
@@ -73,6 +73,8 @@ pub fn server(server: &Server) -> Document {
         ("keep_warm", unless(*keep_warm, 0).map(Document::of)),
         ("weight", weight.map(Document::of)),
         ("pools", named(pools, pool)),
+        ("time_zone", unless(time_zone, &Zone::default()).and_then(text)),
+        ("health", Document::List(health.iter().map(export_rollouts::probe).collect()).unless_empty()),
     ])
 }
 
@@ -121,8 +123,9 @@ pub fn job(job: &Job) -> Document {
         ("workspace", unless(job.workspace.as_str(), DEFAULT).and_then(text)),
         ("class", unless(job.class, Class::default()).and_then(text)),
         ("schedule", job.schedule.as_ref().map(schedule)),
-        ("steps", Some(steps(&job.steps))),
     ])
+    .and(export_rollouts::job_options(&job.options))
+    .and(Document::map([("steps", Some(steps(&job.steps)))]))
 }
 
 fn schedule(Schedule { rhythm, time_zone, start, end, missed }: &Schedule) -> Document {
@@ -158,6 +161,7 @@ fn step(step: &JobStep, script: &StoredScript) -> Document {
         retry,
         max_parallelism,
         output,
+        safeguards,
     } = step;
     let usual = JobStep::new(String::new(), Vec::new());
     let target_groups = match target_groups.as_slice() {
@@ -176,8 +180,9 @@ fn step(step: &JobStep, script: &StoredScript) -> Document {
         ("secret_variables", named(secret_variables, |credential| Document::of(credential.as_str()))),
         ("allow_use", unless(*allow_use, usual.allow_use).map(Document::of)),
         ("output", output.as_ref().map(job_output)),
-        ("sql", text(&script.text)),
     ])
+    .and(export_rollouts::safeguards(safeguards))
+    .and(Document::map([("sql", text(&script.text))]))
 }
 
 fn retry_policy(retry: &RetryPolicy, usual: &RetryPolicy) -> Document {

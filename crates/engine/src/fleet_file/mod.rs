@@ -21,11 +21,13 @@ mod document;
 mod editing;
 mod export;
 mod export_alerts;
+mod export_rollouts;
 mod field;
 mod login_checks;
 mod problems;
 mod read;
 mod rights;
+mod rollout_checks;
 mod secrets;
 mod yaml;
 
@@ -38,6 +40,7 @@ pub use document::Document;
 pub use editing::{Editable, Seen};
 pub(crate) use editing::{difference_of_steps, fingerprint};
 pub use export::steps as steps_document;
+pub use export_rollouts::job_options as options_document;
 pub use problems::{Invalid, Problem};
 pub(crate) use rights::what_an_admin_granted;
 

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use sqlfleet_core::access::Caller;
 use sqlfleet_core::capacity::Class;
 use sqlfleet_core::definitions::{Definitions, Job, JobStep, Registry, StoredScript, changes};
+use sqlfleet_core::step::Mode;
 
 use super::read::Draft;
 use crate::Fleet;
@@ -44,6 +45,10 @@ pub fn check(caller: &Caller, fleet: &Fleet, saved: &Definitions, draft: &Draft)
         if !caller.may_use(&job.workspace) {
             return Err(format!("this would change job {name} or its targets, outside the token's workspaces"));
         }
+        let before_it = job.options.after.as_ref().and_then(|after| saved.jobs.get(&after.job));
+        if before_it.is_some_and(|other| !caller.may_use(&other.workspace)) {
+            return Err(format!("job {name} starts after one outside the token's workspaces"));
+        }
         if let Some(why) = what_an_admin_granted(fleet, after, job.class, &job.steps) {
             return refuse(format!("job {name} {why}, so changing it or its targets"));
         }
@@ -57,7 +62,7 @@ pub fn what_an_admin_granted(
     class: Class,
     steps: &[(JobStep, StoredScript)],
 ) -> Option<&'static str> {
-    if class.needs_admin(false) {
+    if class.needs_admin(steps.iter().all(|(step, _)| step.mode == Mode::Backfill)) {
         return Some("has a class that escapes part of throttling");
     }
     steps.iter().find_map(|(step, script)| {

@@ -18,7 +18,7 @@ use sqlfleet_core::target::{Address, Selector};
 use sqlfleet_store::{Execution, StoreError};
 use uuid::Uuid;
 
-use super::{Call, Method, Operation, Problem, Role, Route};
+use super::{Call, Method, Operation, Problem, Role, Rollout, Route};
 use crate::output::FileFormat;
 use crate::{Fleet, Plan, Program, Run, Selection, Service};
 
@@ -56,6 +56,11 @@ pub struct AdHoc {
     pub table: Option<String>,
     /// Run nothing unless there are exactly so many targets, such as those that a user has confirmed.
     pub expected_targets: Option<usize>,
+    #[serde(default)]
+    pub rollout: Rollout,
+    /// Return how each target's answer differs from the commonest one, in the place of the rows.
+    #[serde(default)]
+    pub group_identical: bool,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -143,6 +148,9 @@ impl AdHoc {
         parts.extend(self.into.iter().map(|into| format!("into {}", place(into))));
         parts.extend(self.table.iter().map(|table| format!("table {table}")));
         parts.extend(self.workspace.iter().map(|workspace| format!("in {workspace}")));
+        let rollout = (self.rollout != Rollout::default()).then(|| serde_json::to_string(&self.rollout).unwrap_or_default());
+        parts.extend(rollout.map(|rollout| format!("with {}", secrets.mask_script(&rollout))));
+        parts.extend(self.group_identical.then(|| "comparing answers".to_owned()));
         for (name, value) in &self.variables {
             parts.push(format!("$({name})={}", if secrets.holds_variable(name) { "********" } else { value }));
         }
@@ -166,10 +174,17 @@ impl Call<'_> {
         if !self.caller.may_use(&workspace) {
             return Err(Problem::forbidden(format_args!("{workspace} is not one of the token's workspaces")));
         }
-        let selection = self.selection(&service, &request.targets, &request.exclude, Some(&workspace))?;
+        let selection = self.selection(&service, &request.targets, &request.exclude, Some((&workspace, request.mode)))?;
         let (output, output_selector) = self.output(&service, &request)?.unzip();
         let timeout = within("timeout_seconds", request.timeout_seconds, 0.001..=365.0 * 86_400.0)?;
+        let (safeguards, window) = request.rollout.clone().read(request.mode, output.is_some())?;
+        if request.group_identical && (request.mode != Mode::ReadOnly || output.is_some()) {
+            return Err(Problem::invalid("--group-identical is for a query whose rows go to its caller"));
+        }
         let step = Step {
+            safeguards,
+            window,
+            compares_answers: request.group_identical,
             allow_use: request.allow_use,
             request_digest: self.hosted.map(|_| request.digest()),
             source: Source { file: request.file.clone(), encoding: request.encoding, masked: false },

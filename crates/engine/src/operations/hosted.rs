@@ -14,7 +14,7 @@ use uuid::Uuid;
 
 use super::{Call, Caller, Method, Operation, Problem, Role, Route, page_size};
 use crate::output::RowSource;
-use crate::{Counts, Merged, Run, Service, Shutdown};
+use crate::{AnswerGroup, Counts, Merged, Run, Service, Shutdown};
 
 const MOST_AT_ONCE: u32 = 32;
 const RESULTS_KEPT_FOR: Duration = Duration::from_secs(600);
@@ -53,6 +53,8 @@ pub struct RunResult {
     pub with_missing_columns: usize,
     /// The table that collected the rows.
     pub table: Option<String>,
+    /// With `group_identical`, the targets by their answers.
+    pub groups: Vec<AnswerGroup>,
 }
 
 impl RunResult {
@@ -64,6 +66,7 @@ impl RunResult {
             with_more_results,
             with_missing_columns: merged.targets_with_missing_columns(),
             table: run.output().map(|output| output.table.to_string()),
+            groups: merged.groups.clone(),
         }
     }
 }

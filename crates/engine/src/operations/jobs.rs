@@ -8,7 +8,7 @@ use sqlfleet_store::{Execution, JobRecord, StoreError};
 use uuid::Uuid;
 
 use super::{Call, Method, Operation, Page, Problem, Role, Route, page_size, paged};
-use crate::fleet_file::{steps_document, what_an_admin_granted};
+use crate::fleet_file::{options_document, steps_document, what_an_admin_granted};
 
 const RUNS_SHOWN: usize = 5;
 
@@ -96,6 +96,9 @@ pub struct JobDetails {
     pub versions: Vec<JobVersion>,
     /// As in a fleet file.
     pub steps: serde_json::Value,
+    /// Its `window`, `flow`, `catch_up` and `after`, as in a fleet file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub options: Option<serde_json::Value>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -116,8 +119,9 @@ impl Operation for GetJob {
             return Err(StoreError::NoSuchVersion(job.version).into());
         }
         let versions = store.job_versions(job.key)?.into_iter().map(|(version, steps)| JobVersion { version, steps });
+        let options = options_document(&job.options).unless_empty().map(Into::into);
         let job = JobSummary { version, ..JobSummary::of(job, RUNS_SHOWN) };
-        Ok(JobDetails { job, versions: versions.collect(), steps: steps_document(&steps).into() })
+        Ok(JobDetails { job, versions: versions.collect(), steps: steps_document(&steps).into(), options })
     }
 }
 

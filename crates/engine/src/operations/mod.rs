@@ -19,6 +19,7 @@ mod key;
 mod problem;
 mod progress;
 mod retries;
+mod rollouts;
 mod targets;
 mod tokens;
 mod trends;
@@ -43,6 +44,8 @@ pub use hosted::{GetResult, Hosted, RunResult};
 pub use jobs::*;
 pub use key::RotateKey;
 pub use problem::Problem;
+pub use progress::ListWaits;
+pub use rollouts::{MarkTarget, PauseExecution, ResumeExecution, Rollout, SaveGroup};
 pub use retries::{PreviewRetry, Retry, RetryPreview};
 pub use targets::{CheckTargets, NotListed, Preview, PreviewTargets};
 pub use tokens::*;
@@ -84,9 +87,10 @@ pub fn visit_all(visitor: &mut impl Visitor) {
         ListJobs, GetJob, StartJob, EnableJob, DisableJob, DeleteJob,
         PreviewTargets, CheckTargets, AdHoc, GetResult,
         ListExecutions, GetExecution, GetSummary, ListTargets, Cancel, PreviewRetry, Retry,
-        progress::GetMap, progress::GetTarget, progress::GetScript, progress::ListWaits, hosted::PreviewRows,
+        progress::GetMap, progress::GetTarget, progress::GetScript, ListWaits, hosted::PreviewRows,
         databases::FindDatabases, databases::ListDatabaseHistory, trends::ListDurations, trends::CompareVersions,
         editing::GetDefinition, editing::ConvertDefinition, editing::PreviewFile,
+        PauseExecution, ResumeExecution, MarkTarget, SaveGroup,
         Purge, GetRetention, SetRetention,
         ListCapacities, GetCapacity, ListTimepoints, GetTimepoint, ListCharges, ListCapacityEvents, ListRejections,
         PauseCapacity, ResumeCapacity, ResizeCapacity, ForgiveCapacity,

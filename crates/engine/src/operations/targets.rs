@@ -5,6 +5,7 @@ use std::path::Path;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use sqlfleet_core::step::Mode;
 use sqlfleet_core::definitions::folded;
 use sqlfleet_core::failure::Failure;
 use sqlfleet_core::target::{Environment, Exclude, Selector};
@@ -42,17 +43,17 @@ impl Call<'_> {
         Service { acts_for: Some(self.caller.name.as_str().into()), ..service }
     }
 
-    /// With the `workspace` of a run, it fails at once if that run would be rejected.
+    /// With the workspace and the mode of a `run`, it fails at once if that run would be rejected.
     pub fn selection(
         &self,
         service: &Service,
         targets: &[String],
         excludes: &[String],
-        workspace: Option<&str>,
+        run: Option<(&str, Mode)>,
     ) -> Result<Selection, Problem> {
         let needs_all = Selection::may_name_a_group(targets) || !self.caller.is_admin();
-        match workspace {
-            Some(workspace) => service.prepare_run(workspace, needs_all),
+        match run {
+            Some((workspace, mode)) => service.prepare_run(workspace, mode, needs_all),
             None if needs_all => service.load_registry(),
             None => service.load_servers(),
         }?;

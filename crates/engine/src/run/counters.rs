@@ -10,6 +10,7 @@ pub(crate) struct Counters {
     failed: AtomicUsize,
     with_more_results: AtomicUsize,
     rows_published: AtomicUsize,
+    rows_done: AtomicUsize,
 }
 
 pub struct Counts {
@@ -21,6 +22,8 @@ pub struct Counts {
     /// Targets that returned result sets after the first, which alone is kept.
     pub with_more_results: usize,
     pub rows_published: usize,
+    /// By a backfill.
+    pub rows_done: usize,
 }
 
 impl Counters {
@@ -32,6 +35,7 @@ impl Counters {
             failed: self.failed.load(Relaxed),
             with_more_results: self.with_more_results.load(Relaxed),
             rows_published: self.rows_published.load(Relaxed),
+            rows_done: self.rows_done.load(Relaxed),
         }
     }
 
@@ -50,6 +54,10 @@ impl Counters {
 
     pub fn saw_result_sets(&self, result_sets: u64) {
         self.with_more_results.fetch_add(usize::from(result_sets > 1), Relaxed);
+    }
+
+    pub fn changed(&self, rows: u64) {
+        self.rows_done.fetch_add(rows as usize, Relaxed);
     }
 
     pub fn published(&self, rows: u64) {

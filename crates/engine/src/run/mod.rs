@@ -7,13 +7,13 @@ mod step;
 use std::sync::Arc;
 
 use sqlfleet_core::step::Destination;
-use sqlfleet_store::{Execution, StoreError};
+use sqlfleet_store::{Execution, StoreError, Wait};
 
 use crate::worker::{self, Scope};
-use crate::{Merged, Program, Service, Shutdown};
+use crate::{Merged, Program, Service, Shutdown, drift};
 pub(crate) use bill::Bill;
 pub use counters::Counts;
-pub(crate) use step::StepRun;
+pub(crate) use step::{Scripts, StepRun};
 
 #[derive(Clone)]
 pub struct Run {
@@ -52,6 +52,11 @@ impl Run {
         self.step.cancel();
     }
 
+    /// Blocks.
+    pub fn waits(&self) -> Result<Vec<Wait>, StoreError> {
+        self.service.waits(self.step.context.execution)
+    }
+
     pub fn counts(&self) -> Counts {
         self.step.counters.read()
     }
@@ -62,6 +67,10 @@ impl Run {
         let execution = step.context.execution;
         let work = worker::work(&service, Scope::AdHoc(step.clone()), step.step.concurrency, shutdown);
         service.canceling_on(&step.canceled, execution, work).await?;
-        Ok((service.call(move |service| service.store.execution(execution)).await?, step.take_rows()))
+        let ended = move |service: &Service| {
+            let rows = if step.step.compares_answers { drift::compare(&step.take_rows())? } else { step.take_rows() };
+            Ok((service.store.execution(execution)?, rows))
+        };
+        service.call(ended).await
     }
 }

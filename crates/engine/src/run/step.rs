@@ -9,11 +9,12 @@ use sqlfleet_core::attempt::{Attempt, Next};
 use sqlfleet_core::capacity::{Class, Stage};
 use sqlfleet_core::failure::{Cause, Failure};
 use sqlfleet_core::masking::Secrets;
-use sqlfleet_core::script::{Literal, Variables};
+use sqlfleet_core::rollout::Safeguards;
+use sqlfleet_core::script::{Literal, ScriptError, Variables};
 use sqlfleet_core::step::{DEFAULT_CONCURRENCY, Mode, Step};
 use sqlfleet_core::target::Place;
 use sqlfleet_core::transcript::shorten;
-use sqlfleet_drivers::Work;
+use sqlfleet_drivers::{Guards, Work};
 use sqlfleet_drivers::receipts::Receipts;
 use sqlfleet_drivers::rows::{Rows, Spool};
 use sqlfleet_store::{Claim, StepContext, Store, StoreError};
@@ -28,12 +29,20 @@ use crate::merge::{Answer, Merged};
 use crate::{Program, Shutdown};
 
 /// The work for each engine and target group, made when it is first needed.
-type Works = HashMap<(Engine, Option<String>), Arc<Work>>;
+type Works = HashMap<(Engine, Option<String>), Scripts>;
+
+#[derive(Clone)]
+pub(crate) struct Scripts {
+    pub work: Arc<Work>,
+    pub check: Option<Arc<Work>>,
+}
 
 /// What the attempts of one step share.
 pub(crate) struct StepRun {
     pub context: StepContext,
     pub step: Step,
+    /// The steps through which this step's lanes go on to take a target.
+    later: Vec<Arc<Self>>,
     program: Result<Mutex<(Program, Works)>, Failure>,
     spool: OnceLock<Arc<Spool>>,
     secrets: Secrets,
@@ -55,6 +64,7 @@ impl StepRun {
             pace: Mutex::default(),
             context,
             step,
+            later: Vec::new(),
             secrets: program.as_mut().map(|program| std::mem::take(&mut program.secrets)).unwrap_or_default(),
             program: program.map(|program| Mutex::new((program, Works::new()))),
             spool: OnceLock::new(),
@@ -64,6 +74,21 @@ impl StepRun {
             inbox: Mutex::default(),
             answers: Mutex::default(),
         }
+    }
+
+    pub fn followed_by(self, later: Vec<Self>) -> Self {
+        let later = later.into_iter().map(|run| Arc::new(Self { canceled: self.canceled.clone(), ..run })).collect();
+        Self { later, ..self }
+    }
+
+    /// Itself, and the later steps of its flow.
+    pub fn flow(&self) -> impl Iterator<Item = &Self> {
+        [self].into_iter().chain(self.later.iter().map(Arc::as_ref))
+    }
+
+    /// The step of [`Self::flow`] at this position.
+    pub fn stage<'a>(self: &'a Arc<Self>, position: usize) -> Option<&'a Arc<Self>> {
+        position.checked_sub(1).map_or(Some(self), |at| self.later.get(at))
     }
 
     pub fn cancel(&self) {
@@ -105,7 +130,7 @@ impl StepRun {
         } as usize)
     }
 
-    pub fn work_for(&self, place: &Place) -> Result<Arc<Work>, Failure> {
+    pub fn work_for(&self, place: &Place) -> Result<Scripts, Failure> {
         let (program, works) =
             &mut *self.program.as_ref().map_err(Clone::clone)?.lock().unwrap_or_else(PoisonError::into_inner);
         let key = (place.address.engine(), place.group.clone());
@@ -114,15 +139,22 @@ impl StepRun {
         }
         let Step { mode, is_saved, ref output, .. } = self.step;
         let keeps_rows = output.is_some() || (mode == Mode::ReadOnly && !is_saved);
-        let work = Work {
-            script: program.take_script(key.0).map_err(|error| Failure::new(Cause::Refused, error.to_string()))?,
-            variables: self.with_built_ins(program.variables.clone(), place),
+        let refused = |error: ScriptError| Failure::new(Cause::Refused, error.to_string());
+        let (variables, Safeguards { max_rows, lock_timeout, .. }) =
+            (self.with_built_ins(program.variables.clone(), place), &self.step.safeguards);
+        let guards = Guards { is_round: false, max_rows: None, lock_timeout: *lock_timeout };
+        let check = program.compile_check(key.0).map_err(refused)?;
+        let check = check.map(|script| Arc::new(Work { guards, ..Work::query(script, variables.clone()) }));
+        let work = Arc::new(Work {
+            script: program.take_script(key.0).map_err(refused)?,
+            variables,
             read_only: mode == Mode::ReadOnly,
             repeatable: mode != Mode::AsIs,
             spool: keeps_rows.then(|| self.spool.get_or_init(Arc::default).clone()),
             receipts: (mode == Mode::ExactlyOnce).then(|| self.receipts()),
-        };
-        Ok(works.entry(key).or_insert(Arc::new(work)).clone())
+            guards: Guards { is_round: mode == Mode::Backfill, max_rows: *max_rows, ..guards },
+        });
+        Ok(works.entry(key).or_insert(Scripts { work, check }).clone())
     }
 
     fn with_built_ins(&self, mut variables: Variables, place: &Place) -> Variables {

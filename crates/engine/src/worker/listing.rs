@@ -24,14 +24,16 @@ struct Request {
     selection: Selection,
     /// The target groups that a later step uses.
     groups_to_keep: HashSet<String>,
+    /// Whether it, or a later step of its flow, changes its targets.
+    writes: bool,
 }
 
 pub async fn list(service: Service, Listing { step: key, earlier }: Listing) -> Result<(), StoreError> {
-    let Request { mut step, flaw, rules, attempts, selection, groups_to_keep } =
+    let Request { mut step, flaw, rules, attempts, selection, groups_to_keep, writes } =
         service.call(move |service| request(service, key)).await?;
     let mut plan = if flaw.is_none() { service.fleet.expand(&selection).await } else { Plan::default() };
     let flaw = match flaw {
-        None if plan.target_count() > 0 => check(&service, key, &mut step, &plan).await?.err(),
+        None if plan.target_count() > 0 => check(&service, key, &mut step, &plan, writes).await?.err(),
         flaw => flaw,
     };
     if let Some(flaw) = flaw {
@@ -67,12 +69,14 @@ fn request(service: &Service, key: StepKey) -> Result<Request, StoreError> {
         _ => {}
     })?;
     let (context, mut groups_to_keep, mut flaw) = (store.step_context(key)?, HashSet::new(), None);
+    let mut flow_writes = false;
     let step = if context.job.is_none() {
         store.definition(key)?
     } else {
         let SavedStep { step, later_steps, expansions } = store.saved_step(&context)?;
         selection.by_pool = later_steps.iter().chain([&step]).any(|step| step.max_parallelism.is_some());
         selection.known = expansions;
+        flow_writes = later_steps.iter().take(context.later_in_flow).any(|step| step.mode != Mode::ReadOnly);
         groups_to_keep.extend(later_steps.into_iter().flat_map(|step| step.target_groups));
         let output = step.output.as_ref().map(|output| destination(&fleet.registry(), output)).transpose();
         Step::of_job(step, output.map_err(|failure| flaw = Some(failure)).unwrap_or_default())
@@ -93,7 +97,8 @@ fn request(service: &Service, key: StepKey) -> Result<Request, StoreError> {
         }
     }
     (selection.excludes, selection.credential) = (step.excludes.clone(), step.credential.clone());
-    Ok(Request { step, flaw, rules, attempts, selection, groups_to_keep })
+    let writes = flow_writes || step.mode != Mode::ReadOnly;
+    Ok(Request { step, flaw, rules, attempts, selection, groups_to_keep, writes })
 }
 
 fn destination(registry: &Registry, output: &JobOutput) -> Result<Destination, Failure> {
@@ -107,6 +112,7 @@ async fn check(
     key: StepKey,
     step: &mut Step,
     plan: &Plan,
+    writes: bool,
 ) -> Result<Result<(), Failure>, StoreError> {
     // If the exclude is mistyped, the database that it was meant to spare may be among those just found.
     if let Some(exclude) = step.unmet_excludes.iter().find(|exclude| plan.idle_excludes.contains(exclude)) {
@@ -125,7 +131,7 @@ async fn check(
     let compiled = service.call(compile).await?;
     let check = async {
         compiled?;
-        if step.mode != Mode::ReadOnly || step.output.is_some() {
+        if writes || step.output.is_some() {
             let twins = service.fleet.check_for_twins(plan).await;
             twins.map_err(|twins| Failure::new(Cause::Refused, twins.to_string()))?;
         }

@@ -28,14 +28,20 @@ pub fn lanes(
     let run = match known {
         Some(run) => run,
         None => {
-            let step = store.definition(key)?;
-            let program = program(service, step.clone(), store.script(key)?, []);
-            Arc::new(StepRun::new(store.step_context(key)?, step, program, shutdown))
+            let first = load(service, key, shutdown)?;
+            let later = (1..=first.context.later_in_flow).map(|steps| load(service, key.onward(steps), shutdown));
+            Arc::new(first.followed_by(later.collect::<Result<_, _>>()?))
         }
     };
     run.follow_capacity(store)?;
     run.counters.queued(servers.iter().map(|server| server.targets).sum());
     Ok(servers.into_iter().map(|server| Lane::new(fleet, run.clone(), server)).collect())
+}
+
+fn load(service: &Service, key: StepKey, shutdown: &Shutdown) -> Result<StepRun, StoreError> {
+    let step = service.store.definition(key)?;
+    let program = program(service, step.clone(), service.store.script(key)?, []);
+    Ok(StepRun::new(service.store.step_context(key)?, step, program, shutdown))
 }
 
 /// Blocks.

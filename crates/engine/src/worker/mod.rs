@@ -4,7 +4,7 @@
 mod listing;
 mod loading;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
 use std::sync::{Arc, Weak};
 
@@ -15,6 +15,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
 use crate::dispatch::{Dispatcher, LOOK_AGAIN, Lane, Order};
+use crate::holds::{Clock, Prober, Watchlist, keep_probing};
 use crate::run::StepRun;
 use crate::{Service, Shutdown};
 pub(crate) use listing::schedule_retries;
@@ -40,6 +41,8 @@ struct Worker {
     seen: i64,
     revision: Option<i64>,
     concurrency: u32,
+    clock: Clock,
+    prober: Prober,
     /// A step lives for as long as a lane or its collector needs it.
     steps: HashMap<StepKey, Weak<StepRun>>,
     /// Steps to load, the oldest first, and those being loaded.
@@ -61,7 +64,10 @@ pub(crate) async fn work(
     let dispatcher = Dispatcher::new(service.clone(), shutdown.clone(), concurrency as usize, is_resident);
     let mut dispatching = tokio::spawn(dispatcher.run(inbox));
     let steps = if let Scope::AdHoc(run) = &scope { vec![(run.context.key, Arc::downgrade(run))] } else { Vec::new() };
+    let (prober, to_probe) = mpsc::unbounded_channel();
     let worker = Worker {
+        clock: Clock::default(),
+        prober,
         service: service.clone(),
         shutdown: shutdown.clone(),
         scope,
@@ -77,6 +83,7 @@ pub(crate) async fn work(
     };
     let result = tokio::select! {
         dispatched = &mut dispatching => joined(dispatched),
+        never = keep_probing(service, to_probe) => match never {},
         Err(error) = worker.watch() => {
             shutdown.interrupt();
             joined(dispatching.await).and(Err(error))
@@ -135,10 +142,11 @@ impl Worker {
             room: if takes_work { MOST_LISTINGS - self.listings.len() } else { 0 },
             fires_schedules: takes_work && self.only().is_none(),
         };
-        let News { seen, changed, listings, next_due, revision, concurrency, has_ended } =
+        let News { now, seen, changed, listings, next_due, revision, concurrency, has_ended } =
             self.service.call(move |service| service.store.look(service.fleet.agent(), &look)).await?;
         let next_look = Instant::now() + next_due.unwrap_or(LOOK_AGAIN).min(LOOK_AGAIN);
         self.seen = seen;
+        self.clock.set(now);
         self.service.pulse.looked();
         if has_ended {
             self.shutdown.drain();
@@ -148,16 +156,18 @@ impl Worker {
         for listing in listings {
             self.listings.spawn(listing::list(self.service.clone(), listing));
         }
-        let mut has_stopped_some = false;
-        for ChangedStep { key, canceled } in changed {
-            if !canceled {
+        let mut canceled_executions = HashSet::new();
+        for ChangedStep { key, execution, canceled } in changed {
+            if canceled {
+                canceled_executions.insert(execution);
+            } else {
                 self.to_load.insert(key);
-            } else if let Some(run) = self.steps.get(&key).and_then(Weak::upgrade) {
-                run.cancel();
-                has_stopped_some = true;
             }
         }
-        if has_stopped_some {
+        if !canceled_executions.is_empty() {
+            // By execution, as the lanes of a step that has ended may still take targets through its flow.
+            let runs = self.steps.values().filter_map(Weak::upgrade);
+            runs.filter(|run| canceled_executions.contains(&run.context.execution)).for_each(|run| run.cancel());
             self.order(Order::Sweep).await;
         }
         if self.loads.is_empty() {
@@ -167,10 +177,19 @@ impl Worker {
     }
 
     async fn follow_settings(&mut self, revision: i64, concurrency: Option<u32>) -> Result<(), StoreError> {
-        // An ad hoc run keeps the definitions that it showed its targets by.
-        if self.revision.replace(revision) != Some(revision) && !matches!(self.scope, Scope::AdHoc(_)) {
-            self.service.call(Service::load_registry).await?;
-            self.order(Order::Reconfigure).await;
+        let known = self.revision.replace(revision);
+        if known != Some(revision) {
+            let (registry, windows) = match (&self.scope, known) {
+                // An ad hoc run keeps the definitions that it showed its targets by, but for probes and time zones.
+                (Scope::AdHoc(_), None) => (self.service.fleet.registry(), HashMap::new()),
+                (Scope::AdHoc(_), Some(_)) => (self.service.call(|it| it.store.servers()).await?.into(), HashMap::new()),
+                _ => {
+                    let windows = self.service.call(|it| it.load_registry().and_then(|()| it.store.windows())).await?;
+                    self.order(Order::Reconfigure).await;
+                    (self.service.fleet.registry(), windows)
+                }
+            };
+            self.order(Order::Watch(Watchlist::new(registry, windows, self.clock.clone(), &self.prober))).await;
         }
         if let Some(concurrency) = concurrency.filter(|concurrency| *concurrency != self.concurrency) {
             tracing::info!(concurrency, "resized");

@@ -42,7 +42,7 @@ pub(crate) fn record(tx: &mut Transaction<'_>, job: JobKey, execution: Execution
 
 /// Now, since a retry or a purge may change the targets before the message is sent.
 fn describe(tx: &mut Transaction<'_>, execution: &Execution) -> Result<Ending> {
-    let (step, mut groups) = (execution.last_step(), FailureGroups::default());
+    let (step, mut groups) = (&execution.failed_steps()[0], FailureGroups::default());
     targets::visit_some(tx, step.key, Filter::NotSucceeded, 0..i64::MAX, |target| {
         target.outcome.error.iter().for_each(|failure| groups.add(target.server, &target.name(), failure));
     })?;

@@ -29,11 +29,14 @@ pub(crate) fn waiting_jobs(tx: &mut Transaction<'_>) -> Result<Vec<OverdueJob>> 
             Ok(OverdueJob { job, workspace, due_time: times.into_iter().flatten().fold(resumed, Timestamp::max) })
         })?;
     }
+    // Work that waits for its window, for a user or for the steps before it is not late.
     let sql = "select j.name, j.workspace, case when e.retry_time > s.create_time then e.retry_time else s.create_time end
                from open_steps o cross join step_executions s cross join executions e cross join saved_jobs j
                where s.step_key = o.step_key and e.execution_key = o.execution_key and j.job_key = o.job_key
+               and s.flow_key is null and e.paused_by is null
+               and (s.lifecycle = 'Created' or coalesce(j.options, '') not like '%\"window\":\"%')
                and not exists (select 1 from target_executions t where t.step_key = o.step_key and t.attempts > 0)
-               and not exists (select 1 from queue q where q.step_key = o.step_key and (q.agent is not null or q.attempts > 0))";
+               and not exists (select 1 from queue q where q.step_key = o.step_key and (q.agent is not null or q.attempts + q.rounds > 0))";
     jobs.extend(
         tx.all(sql, params![], |row| Ok(OverdueJob { job: row.get()?, workspace: row.get()?, due_time: row.get()? }))?,
     );

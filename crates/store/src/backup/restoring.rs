@@ -12,7 +12,7 @@ use crate::sql::{Transaction, params};
 use crate::{Execution, FORMAT_VERSION, Location, Store, StoreError, agents, firing, migrations};
 
 /// What the processes of a job database keep about themselves, and the messages that they may have sent since.
-const PROCESS_TABLES: [&str; 4] = ["agents", "permits", "last_writes", "outbox"];
+const PROCESS_TABLES: [&str; 5] = ["agents", "permits", "health_holds", "last_writes", "outbox"];
 
 /// What the job database that was backed up did afterwards.
 #[derive(Clone, Copy, PartialEq, Eq)]

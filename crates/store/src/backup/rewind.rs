@@ -8,7 +8,7 @@ use sqlfleet_core::step::Mode;
 
 use crate::sql::{Json, Transaction, params};
 use crate::steps::RECEIPTS_LINGER;
-use crate::{Execution, ExecutionKey, Result, StepKey, StoreError, closing, firing, history, settings};
+use crate::{Execution, ExecutionKey, Result, StepKey, StoreError, closing, firing, history, saved_jobs, settings};
 
 const SETTING: &str = "restored";
 
@@ -21,9 +21,9 @@ struct Restore {
 }
 
 pub(super) fn end_active_executions(tx: &mut Transaction<'_>) -> Result<Vec<Execution>> {
-    let sql = "select execution_key from open_steps order by execution_key";
+    let sql = "select distinct execution_key from open_steps order by execution_key";
     let active: Vec<ExecutionKey> = tx.all(sql, params![], |row| row.get())?;
-    let sql = "select step_key, mode from open_steps join step_executions using (step_key) limit 1";
+    let sql = "select step_key, mode from open_steps join step_executions using (step_key) order by step_key limit 1";
     while let Some((step, mode)) = tx.all(sql, params![], |row| Ok((row.get()?, row.get()?)))?.pop() {
         fail_unfinished_targets(tx, step, mode)?;
         closing::advance(tx, step)?;
@@ -55,6 +55,12 @@ fn fail_unfinished_targets(tx: &mut Transaction<'_>, step: StepKey, mode: Mode) 
 pub(super) fn distrust_the_past(tx: &mut Transaction<'_>) -> Result<Vec<String>> {
     let restore = Restore { time: tx.now, last_key: tx.one("select last_key from counters", params![])? };
     settings::set(tx, SETTING, &restore)?;
+    // Their record lacks the databases that have had a script since the backup.
+    for job in saved_jobs::records(tx)?.into_iter().filter(|job| job.options.catch_up && job.enabled) {
+        tx.execute("update saved_jobs set enabled = 0 where job_key = $1", params![job.key])?;
+        let (name, mend) = (job.name, "`sqlfleet job mark` what it has reached since the backup, then enable it");
+        tracing::warn!(target: crate::NOTICES, "the catch-up job {name} is disabled; {mend}");
+    }
     firing::skip_due_slots(tx)
 }
 
@@ -74,7 +80,8 @@ pub(crate) fn check_retry(tx: &mut Transaction<'_>, execution: &Execution) -> Re
         || step.tally.total() == 0
         || tx.first::<i64>(sql, params![step.key])?.is_some();
     let may_have_lost_receipts = execution.create_time < restore.time - RECEIPTS_LINGER;
-    if needs_listing || may_have_lost_receipts || !step.mode.may_repeat(Effect::Unknown) {
+    let may_repeat = execution.failed_steps().iter().all(|step| step.mode.may_repeat(Effect::Unknown));
+    if needs_listing || may_have_lost_receipts || !may_repeat {
         return Err(StoreError::FromBackup);
     }
     Ok(())

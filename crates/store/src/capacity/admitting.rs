@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sqlfleet_core::capacity::{Admission, Class, Reason, Rejection, Stage};
 use sqlfleet_core::definitions::{Registry, folded};
+use sqlfleet_core::step::Mode;
 use uuid::Uuid;
 
 use super::books::{Books, Standing};
@@ -64,8 +65,8 @@ pub(crate) struct Applicant<'a> {
 }
 
 impl<'a> Applicant<'a> {
-    pub fn ad_hoc(id: Uuid, by: &'a str, workspace: &'a str) -> Self {
-        Self { id, by, job: None, workspace, class: Class::Interactive }
+    pub fn ad_hoc(id: Uuid, by: &'a str, workspace: &'a str, mode: Mode) -> Self {
+        Self { id, by, job: None, workspace, class: mode.class(Class::Interactive) }
     }
 
     pub fn of_job(id: Uuid, by: &'a str, job: &'a JobRecord) -> Self {
@@ -85,15 +86,15 @@ pub(crate) type Decision = Result<Admitted, Box<CapacityLimitExceeded>>;
 impl Store {
     /// The definitions that an ad hoc run is planned by: the servers, or all of them. Fails if the run would be
     /// rejected now, so that nobody lists servers or confirms in vain.
-    pub fn registry_for_run(&self, workspace: &str, by: &str, only_servers: bool) -> Result<Registry> {
+    pub fn registry_for_run(&self, workspace: &str, mode: Mode, by: &str, only_servers: bool) -> Result<Registry> {
+        let applicant = Applicant::ad_hoc(Uuid::new_v4(), by, workspace, mode);
         let (registry, is_rejected) = self.read(|tx| {
             let standing = Standing::named(tx, workspace)?;
-            let admission = standing.request(Class::Interactive).admit(&standing.books.account.ledger);
+            let admission = standing.request(applicant.class).admit(&standing.books.account.ledger);
             let registry = if only_servers { registry::only_servers(tx) } else { registry::registry(tx) }?;
             Ok((registry, matches!(admission, Admission::Rejected(_))))
         })?;
         if is_rejected {
-            let applicant = Applicant::ad_hoc(Uuid::new_v4(), by, workspace);
             unless_rejected(self.write_lightly(|tx| admit(tx, &applicant))?)?;
         }
         Ok(registry)
@@ -178,7 +179,8 @@ impl Admitted {
         let Some(until) = self.delayed_until else { return Ok(()) };
         let statements = [
             "update open_steps set list_time = $2 where execution_key = $1 and list_time < $2",
-            "update queue set due_time = $2 where step_key in (select step_key from open_steps where execution_key = $1)",
+            "update queue set due_time = $2
+             where step_key in (select step_key from open_steps where execution_key = $1) and due_time < $2",
         ];
         statements.into_iter().try_for_each(|sql| tx.execute(sql, params![execution, until]).map(drop))
     }

@@ -79,6 +79,7 @@ macro_rules! integers {
 integers! {
     i64: |value| value, Some;
     u32: i64::from, |value| value.try_into().ok();
+    u64: |value| value as i64, |value| value.try_into().ok();
     usize: |value| value as i64, |value| value.try_into().ok();
     bool: i64::from, |value| Some(value != 0);
     Timestamp: Timestamp::as_microsecond, |value| Timestamp::from_microsecond(value).ok();

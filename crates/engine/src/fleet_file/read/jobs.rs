@@ -9,21 +9,23 @@ use sqlfleet_core::retry::{RetryOn, RetryPolicy};
 use sqlfleet_core::step::Mode;
 
 use super::names::Names;
+use super::rollouts::safeguards;
 use super::schedule::schedule;
 use super::{Place, Reader, database_name, without_password};
 use crate::fleet_file::Kind;
 use crate::fleet_file::bundle::MOST_SCRIPT_BYTES;
 use crate::fleet_file::field::{Field, Fields};
 
-const KEYS: &[&str] = &["description", "enabled", "workspace", "class", "schedule", "steps"];
+const KEYS: &[&str] = &["description", "enabled", "workspace", "class", "schedule", "after", "window", "flow", "catch_up", "steps"];
 #[rustfmt::skip]
 const STEP_KEYS: &[&str] = &[
     "name", "target_group", "sql", "file", "encoding", "mode", "credential", "timeout", "retry", "max_parallelism",
     "variables", "secret_variables", "allow_use", "output",
+    "waves", "wave_wait", "max_failures", "check", "lock_timeout", "max_rows", "max_rounds",
 ];
 const RETRY_KEYS: &[&str] = &["attempts", "initial", "max", "multiplier", "on"];
 const OUTPUT_KEYS: &[&str] = &["server", "database", "table", "credential"];
-const MODES: &[Mode] = &[Mode::AsIs, Mode::ReadOnly, Mode::Idempotent, Mode::ExactlyOnce];
+const MODES: &[Mode] = &[Mode::AsIs, Mode::ReadOnly, Mode::Idempotent, Mode::ExactlyOnce, Mode::Backfill];
 const CLASSES: &[Class] = &[Class::Background, Class::Interactive, Class::RealTime, Class::Streaming];
 
 impl Reader<'_> {
@@ -54,6 +56,7 @@ impl Reader<'_> {
             schedule: unless_null("schedule").and_then(schedule),
             workspace: workspace.unwrap_or(DEFAULT.to_owned()),
             class: fields.get("class").and_then(|class| class.choice(CLASSES)).unwrap_or_default(),
+            options: self.job_options(&fields),
             steps,
         })
     }
@@ -66,8 +69,8 @@ impl Reader<'_> {
         let groups = groups.filter(|group| seen.insert(group.clone())).collect();
         let usual = JobStep::new(name.unwrap_or("?").to_owned(), groups);
         let mode = fields.get("mode").and_then(|mode| mode.choice(MODES)).unwrap_or(usual.mode);
-        if mode == Mode::ExactlyOnce {
-            fields.forbid("output", "mode: exactly-once");
+        if mode.is_one_transaction() {
+            fields.forbid("output", &format!("mode: {mode}"));
         }
         let mut names = Names::default();
         let variables = variables(fields.get("variables"), &mut names, |entry| {
@@ -86,6 +89,7 @@ impl Reader<'_> {
             retry: fields.get("retry").and_then(|field| retry(field, &usual.retry)).unwrap_or(usual.retry),
             max_parallelism: fields.get("max_parallelism").and_then(|most| most.number(1..=10_000)),
             output: fields.get("output").and_then(|output| self.output(output)),
+            safeguards: safeguards(fields, mode),
             ..usual
         }
     }

@@ -8,6 +8,7 @@ mod credentials;
 mod jobs;
 mod names;
 mod private_endpoints;
+mod rollouts;
 mod schedule;
 mod secret;
 mod servers;
@@ -70,7 +71,7 @@ pub fn read(file: &FleetFile, saved: &Saved, prune: bool, problems: &Problems) -
     let (names, pools, draft) = Default::default();
     let mut reader =
         Reader { saved, folder: &file.folder, scripts: &file.scripts, prune, draft, names, pools, script_bytes: 0 };
-    // Each section refers only to those before it.
+    // Each section refers only to itself and to those before it.
     let Definitions { registry, capacities, workspaces, jobs } = &saved.definitions;
     reader.draft.definitions.registry.credentials =
         reader.section(root.get("credentials"), Kind::Credential, &registry.credentials, Reader::credential);
@@ -104,14 +105,15 @@ impl Reader<'_> {
         }
         let mut merged = if self.prune { BTreeMap::new() } else { saved.clone() };
         let mut names = Names::of(merged.keys());
-        for (name, field) in self.named_entries(section, saved) {
-            names.add(&name);
+        let entries = self.named_entries(section, saved);
+        entries.iter().for_each(|(name, _)| names.add(name));
+        self.names.insert(kind, names);
+        for (name, field) in entries {
             match read(self, &name, field) {
                 Some(definition) => merged.insert(name, definition),
                 None => merged.remove(&name),
             };
         }
-        self.names.insert(kind, names);
         merged
     }
 

@@ -41,7 +41,7 @@ fn cron(field: Field<'_>) -> Option<Rhythm> {
     }
 }
 
-fn zone(field: Field<'_>) -> Option<Zone> {
+pub fn zone(field: Field<'_>) -> Option<Zone> {
     let name = field.text()?;
     field.accept(name.parse().map_err(|error| match field.problems.nearest(name, Zone::names()) {
         Some(nearest) => format!("there is no such zone; did you mean `{nearest}`?"),

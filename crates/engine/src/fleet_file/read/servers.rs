@@ -10,7 +10,7 @@ use crate::fleet_file::Kind;
 use crate::fleet_file::field::Field;
 
 const KEYS: &[&str] =
-    &["url", "private_endpoint", "credential", "refresh_credential", "max_connections", "keep_warm", "weight", "pools"];
+    &["url", "private_endpoint", "credential", "refresh_credential", "max_connections", "keep_warm", "weight", "pools", "time_zone", "health"];
 const POOL_KEYS: &[&str] = &["databases", "database", "query"];
 const MOST_CONNECTIONS: u32 = 10_000;
 
@@ -36,7 +36,9 @@ impl Reader<'_> {
         if let Some(Address::Folder(_)) = address {
             ["credential", "refresh_credential"].into_iter().for_each(|key| fields.forbid(key, "url: sqlite:"));
         }
-        Some(Server { address: address?, credential, refresh_credential, max_connections, keep_warm, weight, pools })
+        let time_zone = fields.get("time_zone").and_then(super::schedule::zone).unwrap_or_default();
+        let health = fields.get("health").map(|probes| self.probes(probes)).unwrap_or_default();
+        Some(Server { time_zone, health, address: address?, credential, refresh_credential, max_connections, keep_warm, weight, pools })
     }
 
     fn address(&mut self, server: &str, url: Field<'_>) -> Option<Address> {

@@ -1,0 +1,214 @@
+//! Steers a rollout: its options in an ad hoc run, pauses, a catch-up job's record, and groups made from answers.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::str::FromStr;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use sqlfleet_core::definitions::{folded, gone};
+use sqlfleet_core::masking::Secrets;
+use sqlfleet_core::rollout::Safeguards;
+use sqlfleet_core::schedule::Window;
+use sqlfleet_core::step::Mode;
+use sqlfleet_store::{Execution, Filter, Mark};
+
+use super::ad_hoc::within;
+use super::executions::step_of;
+use super::{Apply, Call, Done, Method, Operation, Problem, Role, Route};
+use crate::fleet_file::Bundle;
+
+/// As the keys of the same names in a fleet file.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Rollout {
+    /// Such as `1,10%,100%`.
+    pub waves: Option<String>,
+    pub wave_wait_seconds: Option<f64>,
+    /// Such as `3` or `5%`.
+    pub max_failures: Option<String>,
+    pub check: Option<String>,
+    pub lock_timeout_seconds: Option<f64>,
+    pub max_rows: Option<u64>,
+    pub max_rounds: Option<u32>,
+    /// Such as `Mon-Fri 22:00-06:00`.
+    pub window: Option<String>,
+}
+
+impl Rollout {
+    pub(super) fn read(self, mode: Mode, has_output: bool) -> Result<(Safeguards, Option<Window>), Problem> {
+        let duration = |name, seconds| {
+            within(name, seconds, 0.001..=365.0 * 86_400.0).map(|seconds| seconds.map(Duration::from_secs_f64))
+        };
+        if self.check.as_ref().is_some_and(|check| Secrets::default().mask_script(check) != *check) {
+            return Err(refuse("check", "it holds a password, and is kept in history as it is"));
+        }
+        let safeguards = Safeguards {
+            waves: parse("waves", self.waves)?,
+            wave_wait: duration("wave_wait_seconds", self.wave_wait_seconds)?,
+            max_failures: parse("max_failures", self.max_failures)?,
+            check: self.check,
+            lock_timeout: duration("lock_timeout_seconds", self.lock_timeout_seconds)?,
+            max_rows: self.max_rows,
+            max_rounds: within("max_rounds", self.max_rounds, 1..=1_000_000_000)?,
+        };
+        if let Some((key, why)) = safeguards.misfits(mode, has_output).next() {
+            return Err(refuse(key, why));
+        }
+        Ok((safeguards, parse("window", self.window)?))
+    }
+}
+
+fn parse<T: FromStr<Err: Display>>(key: &str, text: Option<String>) -> Result<Option<T>, Problem> {
+    text.map(|text| text.parse().map_err(|why| refuse(key, why))).transpose()
+}
+
+fn refuse(key: &str, why: impl Display) -> Problem {
+    Problem::invalid(format_args!("--{}: {why}", key.replace('_', "-")))
+}
+
+impl Call<'_> {
+    fn set_paused(&self, reference: &str, is_paused: bool) -> Result<Execution, Problem> {
+        let (store, execution) = (&self.service.store, self.steered(reference)?);
+        if !store.set_paused(execution.key, is_paused.then_some(&self.caller.name))? {
+            return Err(Problem::conflict("the execution has ended; `sqlfleet execution retry` runs what it left"));
+        }
+        Ok(store.execution(execution.key)?)
+    }
+}
+
+/// Start no more of an execution's targets until it is resumed. Those that are running go on to their end.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PauseExecution {
+    pub id: String,
+}
+
+impl Operation for PauseExecution {
+    type Answer = Execution;
+    const ROUTE: Route = Route::new(Method::Post, "/v1/executions/{id}/pause", Role::Operator);
+
+    fn run(self, call: &Call<'_>) -> Result<Execution, Problem> {
+        call.set_paused(&self.id, true)
+    }
+
+    fn outcome(execution: &Execution) -> String {
+        format!("execution {}", execution.id)
+    }
+}
+
+/// Let a paused execution go on.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ResumeExecution {
+    pub id: String,
+}
+
+impl Operation for ResumeExecution {
+    type Answer = Execution;
+    const ROUTE: Route = Route::new(Method::Post, "/v1/executions/{id}/resume", Role::Operator);
+
+    fn run(self, call: &Call<'_>) -> Result<Execution, Problem> {
+        call.set_paused(&self.id, false)
+    }
+
+    fn outcome(execution: &Execution) -> String {
+        PauseExecution::outcome(execution)
+    }
+}
+
+/// Tell a catch-up job that a database has had a step's script, or that it is to get it.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct MarkTarget {
+    pub name: String,
+    /// Needed if the job has several.
+    pub step: Option<String>,
+    pub server: String,
+    pub database: String,
+    pub done: bool,
+}
+
+impl Operation for MarkTarget {
+    type Answer = Done;
+    const ROUTE: Route = Route::new(Method::Post, "/v1/jobs/{name}/marks", Role::Editor);
+
+    fn run(self, call: &Call<'_>) -> Result<Done, Problem> {
+        let (store, job) = (&call.service.store, call.job(&self.name)?);
+        if !job.options.catch_up {
+            return Err(Problem::invalid(format_args!("job {} does not have `catch_up: true`", job.name)));
+        }
+        let mut steps = store.steps_of_version(job.key, job.version)?;
+        let names = Vec::from_iter(steps.iter().map(|(step, _)| step.name.as_str())).join(", ");
+        steps.retain(|(step, _)| self.step.as_ref().is_none_or(|name| folded(name) == folded(&step.name)));
+        let [(_, script)] = &steps[..] else {
+            return Err(Problem::invalid(format_args!("name one of the job's steps with --step: {names}")));
+        };
+        let servers = store.servers()?.servers;
+        let found = servers.iter().find(|(name, _)| folded(name) == folded(&self.server));
+        let (server, saved) = found.ok_or_else(|| Problem::not_found(gone("server", &self.server)))?;
+        let mark = Mark { server, identity: saved.address.identity(""), database: &self.database, is_done: self.done };
+        match store.mark_target(job.key, script, &mark)? {
+            false if !self.done => Err(Problem::not_found("the job has no record of that database, so it is due already")),
+            _ => Ok(Done {}),
+        }
+    }
+}
+
+/// Save the targets that returned rows in one step as a target group.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SaveGroup {
+    pub id: String,
+    /// From 1, which is the default.
+    pub step: Option<u32>,
+    pub name: String,
+    /// Whether it may take the place of a group of that name.
+    #[serde(default)]
+    pub replace: bool,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct SavedGroup {
+    pub targets: usize,
+}
+
+impl Operation for SaveGroup {
+    type Answer = SavedGroup;
+    const ROUTE: Route = Route::new(Method::Post, "/v1/executions/{id}/group", Role::Editor);
+
+    /// It goes in as a fleet file, and so meets the same rules and rights.
+    fn run(self, call: &Call<'_>) -> Result<SavedGroup, Problem> {
+        let (store, execution) = (&call.service.store, call.execution(&self.id)?);
+        if execution.lifecycle.is_active() {
+            return Err(Problem::conflict("the execution has not ended"));
+        }
+        let registry = store.registry()?;
+        if !self.replace && registry.target_groups.keys().any(|name| folded(name) == folded(&self.name)) {
+            return Err(Problem::conflict("a target group has that name; choose another, or add --replace-group"));
+        }
+        let (mut include, mut servers, mut refusal) = (Vec::new(), BTreeMap::new(), None);
+        store.for_each_target(step_of(&execution, self.step)?, Filter::All, |target| {
+            let has_rows = target.lifecycle.is_success() && target.outcome.transcript.rows_returned > 0;
+            let Some(((place, _), name)) = target.place.zip(target.database).filter(|_| has_rows) else { return };
+            let saved = || registry.server_at(place).map(|(name, _)| name);
+            match (*servers.entry((place.name.clone(), place.group.is_some())).or_insert_with(saved), place.split(&name)) {
+                (None, _) => refusal = Some(format!("{} is no server of the fleet file", place.name)),
+                _ if name.contains('*') => refusal = Some(format!("{name} would be taken for a pattern")),
+                (Some(server), (database, None)) => include.push(json!({"server": server, "database": database})),
+                (Some(server), (database, schema)) => {
+                    include.push(json!({"server": server, "database": database, "schemas": schema}));
+                }
+            }
+        })?;
+        let targets = include.len();
+        if let Some(why) = refusal.or((targets == 0).then(|| "no target returned rows".to_owned())) {
+            return Err(Problem::conflict(format_args!("{why}, so no group was saved")));
+        }
+        let text = json!({"target_groups": {&self.name: {"include": include}}}).to_string();
+        let file = Bundle { name: "the new group".to_owned(), text, folder: "/".into(), scripts: Vec::new() };
+        Apply { file, dry_run: false, prune: false, based_on: Vec::new() }.run(call).map(|_| SavedGroup { targets })
+    }
+}
