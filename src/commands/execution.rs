@@ -48,7 +48,9 @@ pub fn list(context: &Context, job: Option<String>, limit: u32) -> Outcome {
 
 pub fn pause(context: &Context, id: String) -> Outcome {
     let id = short_id(&context.backend()?.perform(PauseExecution { id })?);
-    say(format_args!("Execution {id} is paused, and its running targets will end. Go on: sqlfleet execution resume {id}"));
+    say(format_args!(
+        "Execution {id} is paused, and its running targets will end. Go on: sqlfleet execution resume {id}"
+    ));
     Ok(Exit::Success)
 }
 

@@ -1,7 +1,9 @@
 //! `job list`, `show`, `enable`, `disable` and `delete`.
 
 use sqlfleet_core::value::Value;
-use sqlfleet_engine::operations::{DeleteJob, DisableJob, EnableJob, GetJob, JobSummary, ListJobs, MarkTarget, Switched};
+use sqlfleet_engine::operations::{
+    DeleteJob, DisableJob, EnableJob, GetJob, JobSummary, ListJobs, MarkTarget, Switched,
+};
 
 use super::apply::{print_document, say_it_starts};
 use crate::context::Context;

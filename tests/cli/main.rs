@@ -17,5 +17,6 @@ mod pairs;
 mod postgres;
 mod reach;
 mod recovery;
+mod rollouts;
 mod sqlite;
 mod watching;

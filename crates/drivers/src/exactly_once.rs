@@ -9,9 +9,9 @@ use sqlfleet_core::effect::Effect;
 use sqlfleet_core::failure::{Cause, Failure};
 use sqlfleet_core::script::Statement;
 
-use crate::{Guards, Task, round};
 use crate::receipts::{COLUMNS, Receipts};
 use crate::task::Recorder;
+use crate::{Guards, Task, round};
 
 /// A session in its target.
 pub(crate) trait Target {

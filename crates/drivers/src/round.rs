@@ -12,7 +12,8 @@ pub(crate) async fn run(target: &mut impl Target, task: &Task) -> Result<(), Fai
     target.recorder().effects.overrule(Effect::None);
     // One statement that is cut short leaves each row changed or not, which the next round can tell.
     if task.work.script.statements().len() > 1 && !target.can_roll_back().await? {
-        let why = "the database has a table that can't roll back, so a round of several statements could be left half done";
+        let why =
+            "the database has a table that can't roll back, so a round of several statements could be left half done";
         return Err(Failure::new(Cause::Refused, why).with_hint("make the round one statement"));
     }
     let mut may_have_committed = false;

@@ -63,7 +63,8 @@ pub async fn within<T>(time: Duration, stop: &CancellationToken, work: impl Futu
 
 pub async fn attempt(assignment: &mut Assignment, session: &mut dyn Session) -> Ended {
     let (run, stop) = (assignment.run.clone(), assignment.task.stop.clone());
-    let (started, start_time, time_left) = (Instant::now(), Timestamp::now(), assignment.claim.progress.time_left(&run.step));
+    let (started, start_time, time_left) =
+        (Instant::now(), Timestamp::now(), assignment.claim.progress.time_left(&run.step));
     let (report, timed_out) = within(time_left, &stop, AssertUnwindSafe(assignment.run(session)).catch_unwind()).await;
     let gives_way = matches!(report, Ok(None));
     let report = report.map(|report| report.unwrap_or(Report { contact: Contact::Kept, ..Report::default() }));

@@ -46,6 +46,8 @@ pub use run::{Counts, Run};
 pub use service::Service;
 pub use signals::Shutdown;
 pub use sqlfleet_store::{Before, NOTICES};
-pub use sqlfleet_store::{Execution, Filter, Resident, StepExecution, StoreError, Tally, TargetExecution, Wait, WaitReason};
+pub use sqlfleet_store::{
+    Execution, Filter, Resident, StepExecution, StoreError, Tally, TargetExecution, Wait, WaitReason,
+};
 pub use summary::Summary;
 pub use tokio_util::sync::CancellationToken;

@@ -8,7 +8,9 @@ use sqlfleet_core::access::{Caller, Role};
 use sqlfleet_core::definitions::StoredScript;
 use sqlfleet_core::step::Mode;
 use sqlfleet_drivers::blocking;
-use sqlfleet_store::{Execution, ExecutionKey, NewAgent, NewExecution, Planned, StepExecution, Store, StoreError, Wait};
+use sqlfleet_store::{
+    Execution, ExecutionKey, NewAgent, NewExecution, Planned, StepExecution, Store, StoreError, Wait,
+};
 use tokio_util::sync::CancellationToken;
 
 use crate::resident::Pulse;

@@ -94,7 +94,8 @@ fn places(tx: &mut Transaction<'_>, step: StepKey) -> Result<HashMap<ServerKey, 
 
 /// Adds the step's ended targets on which the script succeeded, or left something.
 pub(crate) fn remember(tx: &mut Transaction<'_>, job: JobKey, step: StepKey) -> Result<()> {
-    let sql = "select server_key, database_name, case when lifecycle = 'Succeeded' then 1 else 0 end from target_executions
+    let sql =
+        "select server_key, database_name, case when lifecycle = 'Succeeded' then 1 else 0 end from target_executions
                where step_key = $1 and (lifecycle = 'Succeeded' or effect <> 'none')";
     let reached: Vec<(ServerKey, String, bool)> =
         tx.all(sql, params![step], |row| Ok((row.get()?, row.get()?, row.get()?)))?;
@@ -120,7 +121,12 @@ pub(crate) fn remember(tx: &mut Transaction<'_>, job: JobKey, step: StepKey) -> 
 }
 
 /// The record of the step's script, with what the job's other active executions have done so far.
-pub(crate) fn up_to_now(tx: &mut Transaction<'_>, job: JobKey, execution: ExecutionKey, step: StepKey) -> Result<Record> {
+pub(crate) fn up_to_now(
+    tx: &mut Transaction<'_>,
+    job: JobKey,
+    execution: ExecutionKey,
+    step: StepKey,
+) -> Result<Record> {
     overlap::others(tx, job, execution)?.into_iter().try_for_each(|(other, _)| remember(tx, job, other))?;
     Record::read(tx, job, step)
 }
@@ -135,8 +141,11 @@ pub(crate) fn remember_history(tx: &mut Transaction<'_>, job: JobKey) -> Result<
 pub(crate) fn skip_overtaken(tx: &mut Transaction<'_>, job: JobKey, step: StepKey) -> Result<()> {
     let (record, places) = (Record::read(tx, job, step)?, places(tx, step)?);
     let sql = "select server_key, ordinal, database_name from queue where step_key = $1";
-    let queued: Vec<(ServerKey, i64, String)> =
-        if record.entries.is_empty() { Vec::new() } else { tx.all(sql, params![step], |row| Ok((row.get()?, row.get()?, row.get()?)))? };
+    let queued: Vec<(ServerKey, i64, String)> = if record.entries.is_empty() {
+        Vec::new()
+    } else {
+        tx.all(sql, params![step], |row| Ok((row.get()?, row.get()?, row.get()?)))?
+    };
     for (server, ordinal, database) in queued {
         let Some(entry) = record.find(&places[&server], &database).filter(|entry| entry.step != Some(step)) else {
             continue;

@@ -14,7 +14,9 @@ impl Store {
     pub fn request_cancel(&self, execution: ExecutionKey) -> Result<bool> {
         self.write(|tx| {
             let sql = "update open_steps set canceled = 1 where execution_key = $1 returning step_key";
-            let Some(step) = tx.all(sql, params![execution], |row| row.get())?.into_iter().max() else { return Ok(false) };
+            let Some(step) = tx.all(sql, params![execution], |row| row.get())?.into_iter().max() else {
+                return Ok(false);
+            };
             look::mark_changed(tx, step)?;
             advance(tx, step).map(|()| true)
         })
@@ -126,7 +128,12 @@ fn close_step(tx: &mut Transaction<'_>, step: StepKey, canceled: bool, catches_u
     Ok(lifecycle)
 }
 
-fn end_execution(tx: &mut Transaction<'_>, execution: ExecutionKey, canceled: bool, was_cut_short: bool) -> Result<Lifecycle> {
+fn end_execution(
+    tx: &mut Transaction<'_>,
+    execution: ExecutionKey,
+    canceled: bool,
+    was_cut_short: bool,
+) -> Result<Lifecycle> {
     let sql = "select lifecycle from step_executions where execution_key = $1";
     let mut endings = tx.all(sql, params![execution], |row| row.get())?;
     endings.extend(was_cut_short.then_some(Lifecycle::Canceled));

@@ -143,7 +143,8 @@ fn grant_lane(
     let sql = "select paused_by, (select due_time from queue where step_key = $1 and server_key = $2 and agent is null
                                   and due_time < $3 and paused_by is null order by due_time limit 1)
                from executions where execution_key = $4";
-    let found = tx.all(sql, params![lane.step, lane.server, WITHHELD, lane.execution], |row| Ok((row.get()?, row.get()?)))?;
+    let found =
+        tx.all(sql, params![lane.step, lane.server, WITHHELD, lane.execution], |row| Ok((row.get()?, row.get()?)))?;
     let (paused_by, next_due): (Option<String>, Option<Timestamp>) = found.into_iter().next().unwrap_or_default();
     let holding = lane.holding + claims.len();
     let usable = if next_due.is_some_and(|due| due <= tx.now) { usize::MAX } else { holding };

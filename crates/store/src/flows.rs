@@ -19,7 +19,8 @@ fn skipped() -> Json<Failure> {
 
 /// Call straight after the first step is made, so that the keys follow its own.
 pub(crate) fn open_rest(tx: &mut Transaction<'_>, execution: ExecutionKey, first: StepKey, step_id: u32) -> Result<()> {
-    let sql = "select definition from executions e join job_steps j on j.job_key = e.job_key and j.version = e.job_version
+    let sql =
+        "select definition from executions e join job_steps j on j.job_key = e.job_key and j.version = e.job_version
                where execution_key = $1 and step_id >= $2 order by step_id";
     let steps: Vec<JobStep> = tx.all(sql, params![execution, step_id], |row| row.json())?;
     for (step_id, pair) in (step_id + 1..).zip(steps.windows(2).take_while(|pair| pair[0].flows_into(&pair[1]))) {

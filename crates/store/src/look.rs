@@ -85,10 +85,14 @@ fn news(tx: &mut Transaction<'_>, agent: &AgentId, look: &Look) -> Result<News> 
     let sql = "select last_key, revision, concurrency from counters, agents where id = $1";
     let found = tx.all(sql, params![*agent], |row| Ok((row.get()?, row.get()?, row.get()?)))?.pop();
     let (seen, revision, concurrency) = found.ok_or(StoreError::LeaseLost)?;
-    let sql =
-        concat!("select step_key, execution_key, canceled from open_steps where changed > $2 and", in_scope!(), "order by changed");
-    let changed =
-        tx.all(sql, params![look.only, look.seen], |row| Ok(ChangedStep { key: row.get()?, execution: row.get()?, canceled: row.get()? }))?;
+    let sql = concat!(
+        "select step_key, execution_key, canceled from open_steps where changed > $2 and",
+        in_scope!(),
+        "order by changed"
+    );
+    let changed = tx.all(sql, params![look.only, look.seen], |row| {
+        Ok(ChangedStep { key: row.get()?, execution: row.get()?, canceled: row.get()? })
+    })?;
     let sql = concat!(
         "select list_time from open_steps where list_time is not null and lister is null and",
         in_scope!(),

@@ -38,7 +38,8 @@ pub struct Outcome {
 impl Claim {
     /// The claim in the next step, which the agent has once [`Next::Onward`] is recorded for this one.
     pub fn onward(&self) -> Self {
-        let key = ClaimKey { step: self.key.step.onward(1), due_time: Timestamp::UNIX_EPOCH, came_by_flow: true, ..self.key };
+        let key =
+            ClaimKey { step: self.key.step.onward(1), due_time: Timestamp::UNIX_EPOCH, came_by_flow: true, ..self.key };
         Self { key, database: self.database.clone(), progress: Progress::default() }
     }
 

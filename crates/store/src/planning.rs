@@ -67,7 +67,13 @@ pub(crate) fn record(tx: &mut Transaction<'_>, step: StepKey, definition: &Step,
     let mut open = tx.all(sql, params![step, list_time], |row| {
         let (execution, job): (ExecutionKey, Option<JobKey>) = (row.get()?, row.get()?);
         let is_flow = row.get::<Option<StepKey>>()? == Some(step);
-        Ok((execution, job, is_flow, row.optional_json::<Course>()?, row.optional_json::<JobOptions>()?.unwrap_or_default()))
+        Ok((
+            execution,
+            job,
+            is_flow,
+            row.optional_json::<Course>()?,
+            row.optional_json::<JobOptions>()?.unwrap_or_default(),
+        ))
     })?;
     let Some((execution, job, is_flow, course, options)) = open.pop() else { return Ok(()) };
     let sql = "insert into step_definitions (step_key, definition) values ($1, $2)
@@ -87,7 +93,8 @@ pub(crate) fn record(tx: &mut Transaction<'_>, step: StepKey, definition: &Step,
         tx.execute(sql, params![execution, *group, key, Json(parts)])?;
     }
     let overlap = job.map_or(Ok(Overlap::default()), |job| Overlap::read(tx, job, execution))?;
-    let record = job.filter(|_| options.catch_up).map(|job| catch_up::up_to_now(tx, job, execution, step)).transpose()?;
+    let record =
+        job.filter(|_| options.catch_up).map(|job| catch_up::up_to_now(tx, job, execution, step)).transpose()?;
     let course = course.or_else(|| Course::of(&definition.safeguards));
     let due_time = if course.is_some() { waves::WITHHELD } else { Timestamp::UNIX_EPOCH };
     let added = add_targets(tx, step, plan, due_time, &overlap, &record.unwrap_or_default())?;
@@ -118,7 +125,14 @@ struct Added {
 }
 
 /// Ordinals rise with the server's key and then with the database's name, which is how one database is found again.
-fn add_targets(tx: &mut Transaction<'_>, step: StepKey, plan: &Planned, due_time: Timestamp, overlap: &Overlap, record: &Record) -> Result<Added> {
+fn add_targets(
+    tx: &mut Transaction<'_>,
+    step: StepKey,
+    plan: &Planned,
+    due_time: Timestamp,
+    overlap: &Overlap,
+    record: &Record,
+) -> Result<Added> {
     let sql = "select coalesce(max(server_key), 0) from step_servers where step_key = $1";
     let mut server_key: i64 = tx.one(sql, params![step])?;
     let mut added = Added { servers_before: server_key, ..Added::default() };

@@ -11,8 +11,8 @@ use crate::capacity::admitting::Admitted;
 use crate::capacity::unless_rejected;
 use crate::sql::{Bulk, Transaction, params, row};
 use crate::{
-    catch_up, flows, saved_jobs, steps, waves, Execution, ExecutionKey, JobKey, NewAgent, Result, ServerKey, StepExecution, StepKey, Store, StoreError, closing, history, look, overlap,
-    purging,
+    Execution, ExecutionKey, JobKey, NewAgent, Result, ServerKey, StepExecution, StepKey, Store, StoreError, catch_up,
+    closing, flows, history, look, overlap, purging, saved_jobs, steps, waves,
 };
 
 impl Store {
@@ -42,7 +42,8 @@ impl Store {
                 rewind::check_retry(tx, seen)?;
             }
             owner.map_or(Ok(()), |owner| self.take_lease(tx, owner, None))?;
-            let catches_up = job.map(|job| saved_jobs::with_followers(tx, job)).transpose()?.unwrap_or_default().0.catch_up;
+            let catches_up =
+                job.map(|job| saved_jobs::with_followers(tx, job)).transpose()?.unwrap_or_default().0.catch_up;
             let owner = owner.map(|owner| &owner.id);
             let retry = Retry { execution: seen.key, job, owner, catches_up, repeat_uncertain, group };
             for (at, step) in seen.failed_steps().iter().enumerate() {
@@ -77,15 +78,20 @@ impl Retry<'_> {
         let may_repeat = |effect| self.repeat_uncertain || step.mode.may_repeat(safeguards.at_stake(effect));
         requeue(tx, step.key, [Effect::Applied, Effect::Unknown].map(may_repeat), &staying)?;
         self.job.filter(|_| self.catches_up).map_or(Ok(()), |job| catch_up::skip_overtaken(tx, job, step.key))?;
-        let sql = "update target_executions set lifecycle = 'WaitingForRetry' where step_key = $1 and database_name is null";
+        let sql =
+            "update target_executions set lifecycle = 'WaitingForRetry' where step_key = $1 and database_name is null";
         let mut to_list = tx.execute(sql, params![step.key])?;
         for Staying { ordinal, lifecycle, .. } in staying.iter().filter(|target| target.is_unlisted) {
             let sql = "update target_executions set lifecycle = $3 where step_key = $1 and ordinal = $2";
             to_list -= tx.execute(sql, params![step.key, *ordinal, *lifecycle])?;
         }
         let needs_listing = to_list > 0 || (step.tally.total() + step.up_to_date == 0 && !step.is_in_flow);
-        let sql = "insert into open_steps (step_key, execution_key, job_key, owner, list_time) values ($1, $2, $3, $4, $5)";
-        tx.execute(sql, params![step.key, self.execution, self.job, self.owner.cloned(), needs_listing.then_some(0_i64)])?;
+        let sql =
+            "insert into open_steps (step_key, execution_key, job_key, owner, list_time) values ($1, $2, $3, $4, $5)";
+        tx.execute(
+            sql,
+            params![step.key, self.execution, self.job, self.owner.cloned(), needs_listing.then_some(0_i64)],
+        )?;
         Course::of(&safeguards).map_or(Ok(()), |course| waves::begin_again(tx, step.key, course))?;
         look::mark_changed(tx, step.key)
     }
@@ -110,7 +116,12 @@ fn outside_of(tx: &mut Transaction<'_>, step: StepKey, group: &str) -> Result<Ve
     Ok(targets.into_iter().flatten().collect())
 }
 
-fn requeue(tx: &mut Transaction<'_>, step: StepKey, [applied, uncertain]: [bool; 2], staying: &[Staying]) -> Result<()> {
+fn requeue(
+    tx: &mut Transaction<'_>,
+    step: StepKey,
+    [applied, uncertain]: [bool; 2],
+    staying: &[Staying],
+) -> Result<()> {
     tx.execute(
         "insert into queue (step_key, server_key, due_time, ordinal, database_name, attempts, start_time, effect, predecessor,
                             rows_done)

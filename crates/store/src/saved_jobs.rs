@@ -77,7 +77,8 @@ impl Store {
             }
             let records = BTreeMap::from_iter(records(tx)?.into_iter().map(|record| (record.name.clone(), record)));
             let jobs = records.values().map(|record| {
-                let JobRecord { key, name, description, enabled, schedule, workspace, class, options, .. } = record.clone();
+                let JobRecord { key, name, description, enabled, schedule, workspace, class, options, .. } =
+                    record.clone();
                 let steps = steps.remove(&key).unwrap_or_default();
                 (name, Job { description, enabled, schedule, workspace, class, options, steps })
             });

@@ -84,7 +84,8 @@ impl Store {
         self.read(|tx| {
             let (steps, now) = (open_steps(tx, execution)?, tx.now);
             let Some(first) = steps.first() else { return Ok(Vec::new()) };
-            let whole = |reason, until| Wait { reason, limit: None, servers: Vec::new(), targets: 0, until, message: None };
+            let whole =
+                |reason, until| Wait { reason, limit: None, servers: Vec::new(), targets: 0, until, message: None };
             if steps.iter().any(|open| open.is_canceled) {
                 return Ok(vec![whole(WaitReason::Canceling, None)]);
             }

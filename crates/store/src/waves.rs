@@ -34,7 +34,8 @@ pub(crate) fn steer(
     mut course: Course,
     losses: Losses,
 ) -> Result<()> {
-    let sql = "select ordinal from open_steps join queue using (step_key) where execution_key = $1 and due_time < $2 limit 1";
+    let sql =
+        "select ordinal from open_steps join queue using (step_key) where execution_key = $1 and due_time < $2 limit 1";
     let wave_is_over = tx.first::<i64>(sql, params![execution, WITHHELD])?.is_none();
     match course.next(losses, wave_is_over, tx.now) {
         Move::Stay => Ok(()),

@@ -102,7 +102,8 @@ impl Agent {
         let (step, server) = (self.execution.steps[0].key, self.server.key);
         let permit = Permit { identity: self.server.identity.clone(), holder: 0, limit: 4, interactive: true };
         let execution = self.execution.key;
-        let lanes = vec![LaneAsk { execution, step, server, hand, holding: hand.held, ahead: 0, max_parallelism: None }];
+        let lanes =
+            vec![LaneAsk { execution, step, server, hand, holding: hand.held, ahead: 0, max_parallelism: None }];
         let outcomes = ended.into_iter().map(|(claim, next)| Outcome { claim, next }).collect();
         let asks = vec![Ask { permit, hand, keep: 0, lanes, cleared }];
         let Grant { sessions, held_back, dead, mut lanes, .. } =

@@ -4,6 +4,7 @@ pub mod collecting;
 pub mod exactly_once;
 pub mod names;
 pub mod outcomes;
+pub mod rollouts;
 pub mod scripts;
 pub mod stopping;
 
@@ -42,6 +43,9 @@ macro_rules! suite {
             outcomes::retry_leaves_the_done_targets_alone,
             outcomes::a_partial_target_is_repeated_only_when_asked,
             outcomes::values_stay_exact,
+            rollouts::a_canary_that_fails_its_check_stops_wave_two,
+            rollouts::too_many_changed_rows_roll_the_target_back,
+            rollouts::a_backfill_that_runs_out_of_rounds_can_be_resumed,
             scripts::every_encoding_stores_the_same_text,
             scripts::variables_stay_values,
             scripts::a_number_in_a_variable_stays_exact,

@@ -41,9 +41,8 @@ impl JobStep {
     /// Whether a target can go from this step to `next` on its own. They then share a plan, a login and limits, and
     /// the first one's waves take a target through both.
     pub fn flows_into(&self, next: &Self) -> bool {
-        let [own, others] = [self, next].map(|step| {
-            (&step.target_groups, &step.credential, step.max_parallelism, step.mode == Mode::Backfill)
-        });
+        let [own, others] = [self, next]
+            .map(|step| (&step.target_groups, &step.credential, step.max_parallelism, step.mode == Mode::Backfill));
         own == others && self.output.is_none() && next.output.is_none() && Course::of(&next.safeguards).is_none()
     }
 }

@@ -154,7 +154,10 @@ mod tests {
         let mut course = course("3,100%", None, 9);
         course.next(failed(0), true, NOW);
         assert_eq!(course.next(failed(1), false, NOW), Move::Stay);
-        assert_eq!(course.next(failed(1), true, NOW), Move::Stop("1 failure stopped the rollout in wave 1 of 2".into()));
+        assert_eq!(
+            course.next(failed(1), true, NOW),
+            Move::Stop("1 failure stopped the rollout in wave 1 of 2".into())
+        );
     }
 
     #[test]
@@ -171,7 +174,10 @@ mod tests {
     fn a_skipped_canary_is_replaced_and_late_targets_get_no_head_start() {
         let mut course = course("1,100%", None, 2);
         let skipped = Losses { failed: 0, skipped: 1 };
-        assert_eq!([course.next(failed(0), true, NOW), course.next(skipped, true, NOW)], [1, 1].map(|n| Move::Release(n, None)));
+        assert_eq!(
+            [course.next(failed(0), true, NOW), course.next(skipped, true, NOW)],
+            [1, 1].map(|n| Move::Release(n, None))
+        );
         course.withhold(50);
         assert_eq!(course.next(skipped, false, NOW), Move::Stay);
         assert_eq!(course.next(skipped, true, NOW), Move::Release(50, None));

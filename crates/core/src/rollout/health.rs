@@ -104,7 +104,9 @@ impl Probe {
             None => "has no reading yet".to_owned(),
             Some((Err(why), _)) => format!("failed: {why}"),
             Some((Ok(value), _)) if *value > self.max => format!("reads {value}, over its threshold of {}", self.max),
-            Some((_, age)) if age > self.stale_after() => format!("has no reading from the last {:?}", self.stale_after()),
+            Some((_, age)) if age > self.stale_after() => {
+                format!("has no reading from the last {:?}", self.stale_after())
+            }
             Some(_) => return None,
         };
         let place = self.server.as_ref().map(|server| format!(" on {server}")).unwrap_or_default();

@@ -27,14 +27,15 @@ const INSTRUCTIONS_BETWEEN_STOP_CHECKS: i32 = 2000;
 pub(super) fn run(folder: &Folder, task: &Task) -> Report {
     let mut recorder = Recorder::new(&task.work);
     let polls = task.work.lock_timeout_in(LOCK_POLL).unwrap_or(LOCK_POLLS);
-    let result = open_waiting(folder, &task.database, task.work.read_only, &task.stop, polls).and_then(|mut connection| {
-        recorder.contact = Contact::Kept;
-        let _busy = task.meter.start();
-        match task.work.is_one_transaction() {
-            true => transaction::run(&connection, task, &mut recorder),
-            false => run_script(&mut connection, task, &mut recorder),
-        }
-    });
+    let result =
+        open_waiting(folder, &task.database, task.work.read_only, &task.stop, polls).and_then(|mut connection| {
+            recorder.contact = Contact::Kept;
+            let _busy = task.meter.start();
+            match task.work.is_one_transaction() {
+                true => transaction::run(&connection, task, &mut recorder),
+                false => run_script(&mut connection, task, &mut recorder),
+            }
+        });
     recorder.finish(result.map_err(|failure| match failure.cause {
         // A stop shows as an interrupt, or as a lock that was waited for no longer.
         Cause::Other | Cause::Locked if task.stop.is_cancelled() => {
@@ -76,7 +77,12 @@ fn open_waiting(
     Ok(connection)
 }
 
-fn configure(connection: &mut Connection, folder: &Folder, stop: &CancellationToken, lock_polls: i32) -> rusqlite::Result<()> {
+fn configure(
+    connection: &mut Connection,
+    folder: &Folder,
+    stop: &CancellationToken,
+    lock_polls: i32,
+) -> rusqlite::Result<()> {
     // Off, as in the shell. On, a script that rebuilds a parent table would delete the child rows.
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_FKEY, false)?;
     // Otherwise "name" is a string wherever the column is missing, and a drifted schema gives a wrong answer.

@@ -158,7 +158,8 @@ impl Lane {
         self.ahead = if is_quick && may_claim_ahead { (self.ahead.max(finished * 4)).min(MOST_AHEAD) } else { 0 };
         (self.last_refill, self.was_poked) = (Some(now), false);
         let QueuedServer { key, identity, place, .. } = &self.server;
-        let pool = || format!("{} {identity} {}", self.run.context.first_in_flow, place.pool.as_deref().unwrap_or_default());
+        let pool =
+            || format!("{} {identity} {}", self.run.context.first_in_flow, place.pool.as_deref().unwrap_or_default());
         LaneAsk {
             execution: self.run.context.execution,
             step: self.run.context.key,
@@ -171,7 +172,8 @@ impl Lane {
     }
 
     pub fn receive(&mut self, grant: LaneGrant, may_pause: bool, now: Instant) {
-        (self.slots, self.recorded, self.execution_is_paused) = (grant.slots, grant.recorded, grant.execution_is_paused);
+        (self.slots, self.recorded, self.execution_is_paused) =
+            (grant.slots, grant.recorded, grant.execution_is_paused);
         self.is_paused = grant.held_back && may_pause && !self.has_outcomes();
         if !self.was_poked {
             self.next_due = grant.next_due.map(|wait| now + wait);
@@ -218,7 +220,12 @@ impl Lane {
         }
     }
 
-    pub fn next_attempt(&mut self, fleet: &Fleet, keep_warm: bool, now: Instant) -> Option<(Arc<dyn Driver>, Assignment)> {
+    pub fn next_attempt(
+        &mut self,
+        fleet: &Fleet,
+        keep_warm: bool,
+        now: Instant,
+    ) -> Option<(Arc<dyn Driver>, Assignment)> {
         let (driver, _) = self.means.as_ref().ok().filter(|_| self.running < self.slots.min(self.gate.room(now)))?;
         let (driver, claim) = (driver.clone(), self.ready.pop_front()?);
         self.running += 1;
@@ -229,7 +236,8 @@ impl Lane {
     /// `stage` is the step's position in the lane's flow.
     fn assign(&self, stage: usize, claim: Claim, fleet: &Fleet, keep_warm: bool) -> Assignment {
         let (run, (_, scripts)) = self.run.stage(stage).zip(self.means.as_ref().ok()).expect("it has that step");
-        let ((database, schema), Scripts { work, check }) = (self.server.place.split(&claim.database), scripts[stage].clone());
+        let ((database, schema), Scripts { work, check }) =
+            (self.server.place.split(&claim.database), scripts[stage].clone());
         let task = Task {
             work,
             server: self.name.clone(),
@@ -250,7 +258,13 @@ impl Lane {
     }
 
     /// For a target that [`Self::leads_on`]. It keeps its slot, and has the next claim once the outcome is recorded.
-    pub fn pass_on(&mut self, mut claim: Claim, Ended { mut attempt, took, .. }: Ended, run: &StepRun, pending: &mut Exchange) -> Claim {
+    pub fn pass_on(
+        &mut self,
+        mut claim: Claim,
+        Ended { mut attempt, took, .. }: Ended,
+        run: &StepRun,
+        pending: &mut Exchange,
+    ) -> Claim {
         self.gate.admitted();
         self.count_outcome();
         run.make_fit_for_history(&mut attempt);
@@ -262,7 +276,14 @@ impl Lane {
     }
 
     /// The next step of a target that was passed on, unless it must wait or was excluded meanwhile.
-    pub fn go_on(&mut self, stage: usize, claim: Claim, fleet: &Fleet, keep_warm: bool, pending: &mut Exchange) -> Option<Assignment> {
+    pub fn go_on(
+        &mut self,
+        stage: usize,
+        claim: Claim,
+        fleet: &Fleet,
+        keep_warm: bool,
+        pending: &mut Exchange,
+    ) -> Option<Assignment> {
         self.hold.review(Instant::now());
         let spared = self.spared.reason(&self.server.place, &claim.database);
         if spared.is_none() && !self.must_wait() {
@@ -275,7 +296,15 @@ impl Lane {
     }
 
     /// `idle` is how many sessions wait at the server for a next target.
-    pub fn finish(&mut self, stage: usize, mut claim: Claim, mut ended: Ended, idle: usize, fleet: &Fleet, pending: &mut Exchange) {
+    pub fn finish(
+        &mut self,
+        stage: usize,
+        mut claim: Claim,
+        mut ended: Ended,
+        idle: usize,
+        fleet: &Fleet,
+        pending: &mut Exchange,
+    ) {
         self.running -= 1;
         self.run.counters.stopped();
         let unopened = ended.attempt.error.as_ref().filter(|_| ended.contact == Contact::None);

@@ -319,7 +319,10 @@ impl Dispatcher {
         });
     }
 
-    fn take_grants(&mut self, Answered { hosts, sent, had_outcomes, passed, grants }: Answered) -> Result<(), StoreError> {
+    fn take_grants(
+        &mut self,
+        Answered { hosts, sent, had_outcomes, passed, grants }: Answered,
+    ) -> Result<(), StoreError> {
         let (grants, now) = (grants?, Instant::now());
         if had_outcomes {
             sqlfleet_hooks::reach("recorded");

@@ -59,7 +59,17 @@ pub fn secret(secret: &Password) -> Document {
 }
 
 pub fn server(server: &Server) -> Document {
-    let Server { address, credential, refresh_credential, max_connections, keep_warm, weight, pools, time_zone, health } = server;
+    let Server {
+        address,
+        credential,
+        refresh_credential,
+        max_connections,
+        keep_warm,
+        weight,
+        pools,
+        time_zone,
+        health,
+    } = server;
     let pool = |pool: &Pool| match pool {
         Pool::Databases(pattern) => Document::map([("databases", text(pattern))]),
         Pool::Query { database, sql } => Document::map([("database", text(database)), ("query", text(sql))]),

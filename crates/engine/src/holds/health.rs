@@ -60,7 +60,10 @@ impl Health {
         }
         let health = |(identity, gauges): (String, _)| {
             let (is_being_read, is_noted_as_well) = Default::default();
-            (identity.clone(), Arc::new(Self { identity, gauges, prober: prober.clone(), is_being_read, is_noted_as_well }))
+            (
+                identity.clone(),
+                Arc::new(Self { identity, gauges, prober: prober.clone(), is_being_read, is_noted_as_well }),
+            )
         };
         gauges.into_iter().map(health).collect()
     }
@@ -74,7 +77,8 @@ impl Health {
     }
 
     fn verdict(&self) -> Option<Hold> {
-        let of_gauge = |gauge: &Gauge| gauge.probe.hold(gauge.last().as_ref().map(|(reading, at)| (reading, at.elapsed())));
+        let of_gauge =
+            |gauge: &Gauge| gauge.probe.hold(gauge.last().as_ref().map(|(reading, at)| (reading, at.elapsed())));
         self.gauges.iter().find_map(of_gauge)
     }
 

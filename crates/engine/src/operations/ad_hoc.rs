@@ -148,7 +148,8 @@ impl AdHoc {
         parts.extend(self.into.iter().map(|into| format!("into {}", place(into))));
         parts.extend(self.table.iter().map(|table| format!("table {table}")));
         parts.extend(self.workspace.iter().map(|workspace| format!("in {workspace}")));
-        let rollout = (self.rollout != Rollout::default()).then(|| serde_json::to_string(&self.rollout).unwrap_or_default());
+        let rollout =
+            (self.rollout != Rollout::default()).then(|| serde_json::to_string(&self.rollout).unwrap_or_default());
         parts.extend(rollout.map(|rollout| format!("with {}", secrets.mask_script(&rollout))));
         parts.extend(self.group_identical.then(|| "comparing answers".to_owned()));
         for (name, value) in &self.variables {
@@ -174,7 +175,8 @@ impl Call<'_> {
         if !self.caller.may_use(&workspace) {
             return Err(Problem::forbidden(format_args!("{workspace} is not one of the token's workspaces")));
         }
-        let selection = self.selection(&service, &request.targets, &request.exclude, Some((&workspace, request.mode)))?;
+        let selection =
+            self.selection(&service, &request.targets, &request.exclude, Some((&workspace, request.mode)))?;
         let (output, output_selector) = self.output(&service, &request)?.unzip();
         let timeout = within("timeout_seconds", request.timeout_seconds, 0.001..=365.0 * 86_400.0)?;
         let (safeguards, window) = request.rollout.clone().read(request.mode, output.is_some())?;

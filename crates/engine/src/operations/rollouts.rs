@@ -151,7 +151,9 @@ impl Operation for MarkTarget {
         let (server, saved) = found.ok_or_else(|| Problem::not_found(gone("server", &self.server)))?;
         let mark = Mark { server, identity: saved.address.identity(""), database: &self.database, is_done: self.done };
         match store.mark_target(job.key, script, &mark)? {
-            false if !self.done => Err(Problem::not_found("the job has no record of that database, so it is due already")),
+            false if !self.done => {
+                Err(Problem::not_found("the job has no record of that database, so it is due already"))
+            }
             _ => Ok(Done {}),
         }
     }
@@ -194,7 +196,10 @@ impl Operation for SaveGroup {
             let has_rows = target.lifecycle.is_success() && target.outcome.transcript.rows_returned > 0;
             let Some(((place, _), name)) = target.place.zip(target.database).filter(|_| has_rows) else { return };
             let saved = || registry.server_at(place).map(|(name, _)| name);
-            match (*servers.entry((place.name.clone(), place.group.is_some())).or_insert_with(saved), place.split(&name)) {
+            match (
+                *servers.entry((place.name.clone(), place.group.is_some())).or_insert_with(saved),
+                place.split(&name),
+            ) {
                 (None, _) => refusal = Some(format!("{} is no server of the fleet file", place.name)),
                 _ if name.contains('*') => refusal = Some(format!("{name} would be taken for a pattern")),
                 (Some(server), (database, None)) => include.push(json!({"server": server, "database": database})),

@@ -5,9 +5,9 @@ use std::path::Path;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use sqlfleet_core::step::Mode;
 use sqlfleet_core::definitions::folded;
 use sqlfleet_core::failure::Failure;
+use sqlfleet_core::step::Mode;
 use sqlfleet_core::target::{Environment, Exclude, Selector};
 
 use super::{Call, Method, Operation, Page, Problem, Role, Route};

@@ -14,9 +14,9 @@ use sqlfleet_core::script::{Literal, ScriptError, Variables};
 use sqlfleet_core::step::{DEFAULT_CONCURRENCY, Mode, Step};
 use sqlfleet_core::target::Place;
 use sqlfleet_core::transcript::shorten;
-use sqlfleet_drivers::{Guards, Work};
 use sqlfleet_drivers::receipts::Receipts;
 use sqlfleet_drivers::rows::{Rows, Spool};
+use sqlfleet_drivers::{Guards, Work};
 use sqlfleet_store::{Claim, StepContext, Store, StoreError};
 use tokio::sync::mpsc::WeakUnboundedSender;
 use tokio_util::sync::CancellationToken;
@@ -87,7 +87,7 @@ impl StepRun {
     }
 
     /// The step of [`Self::flow`] at this position.
-    pub fn stage<'a>(self: &'a Arc<Self>, position: usize) -> Option<&'a Arc<Self>> {
+    pub fn stage(self: &Arc<Self>, position: usize) -> Option<&Arc<Self>> {
         position.checked_sub(1).map_or(Some(self), |at| self.later.get(at))
     }
 

@@ -182,7 +182,9 @@ impl Worker {
             let (registry, windows) = match (&self.scope, known) {
                 // An ad hoc run keeps the definitions that it showed its targets by, but for probes and time zones.
                 (Scope::AdHoc(_), None) => (self.service.fleet.registry(), HashMap::new()),
-                (Scope::AdHoc(_), Some(_)) => (self.service.call(|it| it.store.servers()).await?.into(), HashMap::new()),
+                (Scope::AdHoc(_), Some(_)) => {
+                    (self.service.call(|it| it.store.servers()).await?.into(), HashMap::new())
+                }
                 _ => {
                     let windows = self.service.call(|it| it.load_registry().and_then(|()| it.store.windows())).await?;
                     self.order(Order::Reconfigure).await;

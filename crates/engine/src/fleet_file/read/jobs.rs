@@ -16,7 +16,8 @@ use crate::fleet_file::Kind;
 use crate::fleet_file::bundle::MOST_SCRIPT_BYTES;
 use crate::fleet_file::field::{Field, Fields};
 
-const KEYS: &[&str] = &["description", "enabled", "workspace", "class", "schedule", "after", "window", "flow", "catch_up", "steps"];
+const KEYS: &[&str] =
+    &["description", "enabled", "workspace", "class", "schedule", "after", "window", "flow", "catch_up", "steps"];
 #[rustfmt::skip]
 const STEP_KEYS: &[&str] = &[
     "name", "target_group", "sql", "file", "encoding", "mode", "credential", "timeout", "retry", "max_parallelism",

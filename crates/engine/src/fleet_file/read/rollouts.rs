@@ -30,7 +30,8 @@ impl Reader<'_> {
             _ => rule.refuse("write replication-lag or active-sessions, or give a query in `sql`"),
         });
         // More digits would not read back the same from the job database.
-        let max = fields.require("max").and_then(|max| max.number(0.0..=1e12)).map(|max: f64| (max * 1e3).round() / 1e3);
+        let max =
+            fields.require("max").and_then(|max| max.number(0.0..=1e12)).map(|max: f64| (max * 1e3).round() / 1e3);
         Some(Probe {
             server: fields.get("server").and_then(|server| self.reference(Kind::Server, server)),
             database: fields.get("database").and_then(database_name),
@@ -41,7 +42,8 @@ impl Reader<'_> {
     }
 
     pub(super) fn job_options(&self, fields: &Fields<'_>) -> JobOptions {
-        let flow = fields.get("flow").and_then(|flow| flow.choice(&[Flow::PerStep, Flow::PerTarget])).unwrap_or_default();
+        let flow =
+            fields.get("flow").and_then(|flow| flow.choice(&[Flow::PerStep, Flow::PerTarget])).unwrap_or_default();
         let catch_up = fields.get("catch_up").and_then(Field::flag).unwrap_or_default();
         if catch_up && flow == Flow::PerTarget {
             fields.forbid("catch_up", "flow: per-target");

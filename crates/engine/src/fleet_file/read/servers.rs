@@ -9,8 +9,18 @@ use super::{Reader, database_name, name_or_pattern, without_password};
 use crate::fleet_file::Kind;
 use crate::fleet_file::field::Field;
 
-const KEYS: &[&str] =
-    &["url", "private_endpoint", "credential", "refresh_credential", "max_connections", "keep_warm", "weight", "pools", "time_zone", "health"];
+const KEYS: &[&str] = &[
+    "url",
+    "private_endpoint",
+    "credential",
+    "refresh_credential",
+    "max_connections",
+    "keep_warm",
+    "weight",
+    "pools",
+    "time_zone",
+    "health",
+];
 const POOL_KEYS: &[&str] = &["databases", "database", "query"];
 const MOST_CONNECTIONS: u32 = 10_000;
 
@@ -38,7 +48,17 @@ impl Reader<'_> {
         }
         let time_zone = fields.get("time_zone").and_then(super::schedule::zone).unwrap_or_default();
         let health = fields.get("health").map(|probes| self.probes(probes)).unwrap_or_default();
-        Some(Server { time_zone, health, address: address?, credential, refresh_credential, max_connections, keep_warm, weight, pools })
+        Some(Server {
+            time_zone,
+            health,
+            address: address?,
+            credential,
+            refresh_credential,
+            max_connections,
+            keep_warm,
+            weight,
+            pools,
+        })
     }
 
     fn address(&mut self, server: &str, url: Field<'_>) -> Option<Address> {

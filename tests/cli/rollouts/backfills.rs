@@ -1,0 +1,77 @@
+//! Backfills that are killed, held and slowed.
+
+use serde_json::json;
+use sqlfleet_testkit::{Postgres, Sqlite, wait_until};
+
+use super::holds::probed;
+use super::on_both_job_databases;
+use crate::agents::job;
+use crate::harness::{Tenants, User};
+use crate::jobs::{WAIT_WHILE_HELD, hold, wait_until_held};
+
+/// It would never end.
+const ENDLESS: &str = "update marks set n = n + 1";
+
+#[test]
+fn a_million_rows_killed_midway_are_each_changed_once() {
+    let (user, tenants) = (User::new(), Tenants::new(Postgres::shared(), 1));
+    tenants
+        .sql(0, "create unlogged table items as select 0 as changes, false as done from generate_series(1, 1000000)");
+    // The round after the first 400,000 rows stops with its changes made, and not committed.
+    let round = format!(
+        "update items set changes = changes + 1, done = true
+         where ctid = any (array(select ctid from items where not done limit 100000));
+         {WAIT_WHILE_HELD} where nextval('rounds') = 5"
+    );
+    tenants.sql(0, "create sequence rounds");
+    user.apply(&tenants.fleet(json!({"j": job(&round, json!({"mode": "backfill"}))})));
+    let (held, agent, id) = (hold(&tenants, 0), user.agent(&[]), user.start_job("j"));
+    wait_until_held(&tenants, 1);
+    drop(agent);
+    let tally = || tenants.sql(0, "select changes, count(*) from items group by 1 order by 1");
+    assert_eq!(tally(), ["0|600000", "1|400000"]);
+    let _agent = user.agent(&[]);
+    let step = user.ended(&id)["steps"][0].clone();
+    drop(held);
+    assert_eq!(tally(), ["1|1000000"]);
+    assert_eq!((&step["lifecycle"], &step["targets"][0]["effect"]), (&json!("Succeeded"), &json!("applied")));
+    assert!((600_000..=1_000_000).contains(&step["rows_done"].as_u64().unwrap()), "{step}");
+}
+
+#[test]
+fn a_backfill_yields_to_health_and_pauses_between_rounds() {
+    on_both_job_databases(|user| {
+        let tenants = Tenants::new(Postgres::shared(), 1);
+        tenants.sql(0, "insert into marks values (0)");
+        let endless = job(ENDLESS, json!({"mode": "backfill", "max_rounds": 1_000_000}));
+        let fleet = |max| {
+            let probe = json!({"database": tenants.names[0], "sql": "select n from marks", "max": max});
+            probed(tenants.fleet(json!({"j": endless})), probe)
+        };
+        user.apply(&fleet(5));
+        let (_agent, id) = (user.agent(&[]), user.start_job("j"));
+        let rows_done = || user.execution(&id)["steps"][0]["rows_done"].to_string();
+        user.wait_until_shown(&id, "over its threshold of 5");
+        let held_at = rows_done();
+        assert_eq!(tenants.marks(), [held_at.as_str()]);
+
+        user.apply(&fleet(1_000_000));
+        wait_until("it goes on", || tenants.marks() != [held_at.as_str()]);
+        user.run(&["execution", "pause", &id]).ok();
+        user.wait_until_shown(&id, "paused the execution");
+        user.run(&["execution", "cancel", &id]).ok().says("canceled between two rounds").says("effect partial");
+        assert_eq!(tenants.marks(), [rows_done()]);
+    });
+}
+
+#[test]
+fn a_backfill_that_never_converges_is_stopped_and_is_streaming_work() {
+    let (user, server) = (User::new(), Sqlite::own());
+    let tenants = Tenants::new(&server, 1);
+    tenants.sql(0, "insert into marks values (0)");
+    user.run(&["exec", &tenants.all, "-c", ENDLESS, "--mode", "backfill", "--max-rounds", "20"])
+        .exits(1)
+        .says("backfill did not converge")
+        .says("Run again");
+    assert_eq!((tenants.marks(), &user.last()["class"]), (vec!["20".into()], &json!("streaming")));
+}

@@ -1,0 +1,57 @@
+//! Jobs that start after others.
+
+use serde_json::{Value, json};
+use sqlfleet_testkit::Sqlite;
+
+use super::{COUNT, MARK, on_both_job_databases, with};
+use crate::agents::{job, step};
+use crate::harness::{Tenants, User};
+
+fn after(after: Value) -> Value {
+    with(job("select 1", json!({})), json!({"after": after}))
+}
+
+#[test]
+fn a_job_starts_once_after_success_or_rows() {
+    on_both_job_databases(|user| {
+        let server = Sqlite::own();
+        let tenants = Tenants::new(&server, 2);
+        let find = step("find", "select n from marks", json!({"mode": "read-only"}));
+        user.apply(&tenants.fleet(json!({
+            "check": {"steps": [find]},
+            "alarm": after(json!({"job": "CHECK", "rows_from": "find"})),
+            "report": after(json!({"job": "check"})),
+            "mail": after(json!({"job": "report"})),
+            "off": with(after(json!({"job": "check"})), json!({"enabled": false})),
+        })));
+        let runs = || ["alarm", "report", "off"].map(|job| user.executions_of(job).len());
+        user.run_job("check").ok();
+        assert_eq!(runs(), [0, 1, 0]);
+
+        tenants.sql(0, MARK);
+        tenants.sql(1, "drop table marks");
+        let _agent = user.agent(&[]);
+        let id = user.start_job("check");
+        assert_eq!((&user.ended(&id)["lifecycle"], runs()), (&json!("Failed"), [1, 1, 0]));
+        tenants.sql(1, "create table marks as select 1 as n");
+        user.run(&["execution", "retry", &id]).ok();
+        assert_eq!(runs(), [1, 2, 0]);
+        let report = user.ended(user.executions_of("report")[1]["id"].as_str().unwrap());
+        assert_eq!(report["started_by"], format!("execution {id}"));
+        sqlfleet_testkit::wait_until("the chain has gone on", || user.executions_of("mail").len() == 2);
+        user.run(&["job", "delete", "report"]).exits(2).says("job mail starts after this one");
+    });
+}
+
+#[test]
+fn each_job_of_a_chain_is_admitted_afresh() {
+    let (user, server) = (User::new(), Sqlite::own());
+    let tenants = Tenants::new(&server, 1);
+    let second = with(after(json!({"job": "first"})), json!({"workspace": "team"}));
+    let budgets = json!({"capacities": {"small": {"size": "F2"}}, "workspaces": {"team": {"capacity": "small"}}});
+    user.apply(&with(tenants.fleet(json!({"first": job(COUNT, json!({})), "second": second})), budgets));
+    user.run(&["capacity", "pause", "small"]).ok();
+    user.run_job("first").ok();
+    assert!(user.executions_of("second").is_empty());
+    assert_eq!(user.run(&["capacity", "rejections", "--format", "json"]).ok().json()[0]["job"], "second");
+}

@@ -1,0 +1,132 @@
+//! Windows and health gates.
+
+use serde_json::{Value, json};
+use sqlfleet_testkit::{Mariadb, Postgres, Server, Sqlite, wait_until};
+
+use super::{COUNT, on_both_job_databases, with};
+use crate::agents::job;
+use crate::harness::{Tenants, User};
+use crate::jobs::{WAIT_WHILE_HELD, hold};
+
+/// Adds the server `edge`, whose databases join the group `tenants`.
+fn with_edge(mut fleet: Value, edge: &Tenants) -> Value {
+    fleet["servers"]["edge"] = edge.saved_server();
+    fleet["target_groups"]["tenants"]["include"].as_array_mut().unwrap().push(json!({"server": "edge"}));
+    fleet
+}
+
+pub fn probed(mut fleet: Value, probe: Value) -> Value {
+    fleet["servers"]["main"]["health"] = json!([with(probe, json!({"every": "20ms"}))]);
+    fleet
+}
+
+#[test]
+fn each_server_waits_for_the_window_on_its_own_clock() {
+    on_both_job_databases(|mut user| {
+        let servers = [Sqlite::own(), Sqlite::own()];
+        let (rome, tokyo) = (Tenants::new(&servers[0], 2), Tenants::new(&servers[1], 1));
+        user.set_clock("2031-05-01T14:00Z");
+        let nightly = with(job(COUNT, json!({"timeout": "1m"})), json!({"window": "22:00-06:00"}));
+        let mut fleet = with_edge(rome.fleet(json!({"j": nightly})), &tokyo);
+        fleet["servers"]["main"]["time_zone"] = json!("Europe/Rome");
+        fleet["servers"]["edge"]["time_zone"] = json!("Asia/Tokyo");
+        user.apply(&fleet);
+        let (agent, id) = (user.agent(&[]), user.start_job("j"));
+        tokyo.wait_for_mark(0);
+        user.wait_until_shown(
+            &id,
+            "2 targets on main: the window 22:00-06:00 (Europe/Rome) opens at 2031-05-01T22:00:00+02:00",
+        );
+        assert_eq!(rome.marks(), [""; 2]);
+        // A wider window counts at once.
+        fleet["jobs"]["j"]["window"] = json!("15:00-06:00");
+        user.apply(&fleet);
+        assert_eq!(user.ended(&id)["lifecycle"], "Succeeded");
+        agent.stop();
+    });
+}
+
+#[test]
+fn an_exec_starts_when_its_window_opens() {
+    let (mut user, server) = (User::new(), Sqlite::own());
+    let tenants = Tenants::new(&server, 1);
+    user.set_clock("2031-05-01T14:00Z");
+    user.run(&["execution", "list"]).ok();
+    let exec = user.start(&["exec", &tenants.all, "-c", COUNT, "--window", "Sat 02:00-03:00"]);
+    user.wait_until_shown("last", "opens at 2031-05-03T02:00:00Z");
+    assert_eq!(tenants.marks(), [""]);
+    user.set_clock("2031-05-03T02:00Z");
+    exec.finish().ok();
+    assert_eq!(tenants.marks(), ["1"]);
+}
+
+#[test]
+fn a_server_over_its_threshold_pauses_while_another_finishes() {
+    on_both_job_databases(|user| {
+        let (server, gauge) = (Sqlite::own(), Tenants::new(Postgres::shared(), 1));
+        let (tenants, edge) = (Tenants::new(Postgres::shared(), 2), Tenants::new(&server, 2));
+        gauge.sql(0, "insert into marks values (90)");
+        let fleet = with_edge(tenants.fleet(json!({"j": job(COUNT, json!({}))})), &edge);
+        user.apply(&probed(fleet, json!({"database": gauge.names[0], "sql": "select n / 2.0 from marks", "max": 30})));
+        let (_agents, id) = ([user.agent(&[]), user.agent(&[])], user.start_job("j"));
+        user.wait_until_shown(
+            &id,
+            "2 targets on main: the probe `select n / 2.0 from marks` reads 45, over its threshold of 30",
+        );
+        wait_until("the other server has finished", || edge.marks() == ["1"; 2]);
+
+        // Someone may look, but a write waits, also one that names the server by its URL.
+        user.query(&tenants.all, "select 1").ok();
+        let exec = user.start(&["exec", &gauge.all, "-c", "create table later (n int)"]);
+        user.wait_until_shown("last", "1 target on 127.0.0.1");
+        assert_eq!(tenants.marks(), [""; 2]);
+        gauge.sql(0, "update marks set n = 60");
+        exec.finish().ok();
+        assert_eq!(user.ended(&id)["lifecycle"], "Succeeded");
+        assert_eq!(tenants.marks(), ["1"; 2]);
+    });
+}
+
+#[test]
+fn a_probe_without_a_number_holds_work_until_it_is_mended() {
+    let (user, tenants) = (User::new(), Tenants::new(Postgres::shared(), 1));
+    let ask = |sql: &str| {
+        user.apply(&probed(tenants.fleet(json!({})), json!({"database": tenants.names[0], "sql": sql, "max": 1})))
+    };
+    let held = hold(&tenants, 0);
+    ask(WAIT_WHILE_HELD);
+    let exec = user.start(&["exec", "tenants", "-c", COUNT]);
+    user.wait_until_shown("last", "has no reading yet");
+    drop(held);
+    for (sql, why) in
+        [("select 'fine'", "returned no number"), ("select 1 where false", "no row"), ("select nope", "42703")]
+    {
+        ask(sql);
+        user.wait_until_shown("last", why);
+    }
+    assert_eq!(tenants.marks(), [""]);
+    ask("select 0.5::float8");
+    exec.finish().ok().says("Waiting, 1 target on main");
+    assert_eq!(tenants.marks(), ["1"]);
+}
+
+#[test]
+fn ready_made_probes_read_real_servers() {
+    let (postgres, mariadb): (&dyn Server, &dyn Server) = (Postgres::shared(), Mariadb::shared());
+    for (server, probe, why) in [
+        (postgres, "active-sessions", Some("over its threshold of 0")),
+        (postgres, "replication-lag", None),
+        (mariadb, "active-sessions", Some("over its threshold of 0")),
+        (mariadb, "replication-lag", Some("name the replica")),
+    ] {
+        let (user, tenants) = (User::new(), Tenants::new(server, 1));
+        let fleet = |probe, max| probed(tenants.fleet(json!({})), json!({"probe": probe, "max": max}));
+        user.apply(&fleet(probe, if why.is_some() { 0 } else { 1000 }));
+        let exec = user.start(&["exec", "tenants", "-c", COUNT]);
+        if let Some(why) = why {
+            user.wait_until_shown("last", why);
+            user.apply(&fleet("active-sessions", 1000));
+        }
+        exec.finish().ok();
+    }
+}

@@ -1,0 +1,39 @@
+//! Safe rollouts. What differs by engine is in the conformance suite.
+
+mod backfills;
+mod bad_input;
+mod catch_up;
+mod chains;
+mod drift;
+mod flow;
+mod guards;
+mod holds;
+mod waves;
+
+use serde_json::Value;
+use sqlfleet_testkit::{Postgres, wait_until};
+
+use crate::harness::{Tenants, User};
+
+/// Each run leaves one more mark: "1", then "1,2".
+const COUNT: &str = "insert into marks select coalesce(max(n), 0) + 1 from marks";
+/// It fails where the mark is there already.
+const MARK: &str = "insert into marks values (1)";
+
+fn on_both_job_databases(test: impl Fn(User)) {
+    test(User::new());
+    let mut user = User::new();
+    user.environment.push(("SQLFLEET_JOB_DB", Tenants::new(Postgres::shared(), 1).target(0)));
+    test(user);
+}
+
+fn with(mut mapping: Value, more: Value) -> Value {
+    mapping.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    mapping
+}
+
+impl User {
+    fn wait_until_shown(&self, id: &str, words: &str) {
+        wait_until(words, || self.run(&["execution", "show", id]).err.contains(words));
+    }
+}
