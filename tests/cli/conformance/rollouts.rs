@@ -47,5 +47,9 @@ pub fn a_backfill_that_runs_out_of_rounds_can_be_resumed(server: &dyn Server) {
     user.run(&["execution", "retry", "last"]).ok().says("3 rows done");
     assert_eq!((user.outcomes(), tenants.marks()), (vec!["Succeeded applied 2".into()], vec!["11,12,13".into()]));
     assert_eq!(user.targets()[0]["rows_affected"], 3);
-    user.run(&["exec", &tenants.all, "-c", "select 1", "--mode", "backfill"]).exits(1).says("how many rows it changed");
+
+    // Neither may be taken for a backfill that has nothing left to do.
+    for (round, why) in [("select 1", "how many rows it changed"), ("update marks set n = n", "did not converge")] {
+        user.run(&["exec", &tenants.all, "-c", round, "--mode", "backfill", "--max-rounds", "2"]).exits(1).says(why);
+    }
 }

@@ -5,7 +5,7 @@ use sqlfleet_testkit::{Postgres, Sqlite, wait_until};
 
 use super::holds::probed;
 use super::on_both_job_databases;
-use crate::agents::job;
+use crate::agents::{job, outcomes};
 use crate::harness::{Tenants, User};
 use crate::jobs::{WAIT_WHILE_HELD, hold, wait_until_held};
 
@@ -74,4 +74,32 @@ fn a_backfill_that_never_converges_is_stopped_and_is_streaming_work() {
         .says("backfill did not converge")
         .says("Run again");
     assert_eq!((tenants.marks(), &user.last()["class"]), (vec!["20".into()], &json!("streaming")));
+}
+
+#[test]
+fn a_backfill_through_a_sqlite_view_sees_its_rows() {
+    let (user, server) = (User::new(), Sqlite::own());
+    let tenants = Tenants::new(&server, 1);
+    server
+        .client(&tenants.names[0])
+        .execute_batch(
+            "insert into marks values (1), (2); create view first as select n from marks limit 1;
+             create trigger gone instead of delete on first begin delete from marks where n = old.n; end",
+        )
+        .unwrap();
+    user.run(&["exec", &tenants.all, "-c", "delete from first", "--mode", "backfill"]).ok().says("2 rows done");
+}
+
+#[test]
+fn a_backfill_of_a_background_job_is_slowed_by_its_capacity() {
+    let (user, tenants) = (User::new(), Tenants::new(Postgres::shared(), 3));
+    let waiting = job(&format!("{WAIT_WHILE_HELD}; delete from marks"), json!({"mode": "backfill"}));
+    user.apply(&tenants.fleet(json!({"j": waiting})));
+    let (_held, id) = ([0, 1, 2].map(|tenant| hold(&tenants, tenant)), user.start_job("j"));
+    user.run(&["capacity", "pause", "default"]).ok();
+    let _agent = user.agent(&[]);
+    wait_until_held(&tenants, 1);
+    assert_eq!(outcomes(&user.execution(&id), 0), ["InProgress unknown 1", "Created none 0", "Created none 0"]);
+    user.run(&["capacity", "resume", "default"]).ok();
+    wait_until_held(&tenants, 3);
 }

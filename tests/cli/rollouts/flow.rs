@@ -26,7 +26,7 @@ fn a_target_keeps_one_connection_which_is_reset_between_steps() {
     for (server, session) in servers {
         let (user, tenants) = (User::new(), Tenants::new(server, 3));
         let note =
-            |step| format!("{}; insert into marks values (10 * {session} + {step})", server.phrases().temporary_table);
+            |step| format!("create temporary table t (n int); insert into marks values (10 * {session} + {step})");
         let modes = [(&*note(1), json!({})), (&note(2), json!({"mode": "idempotent"})), (&note(3), json!({}))];
         let mut fleet = tenants.fleet(flow(&modes));
         fleet["servers"]["main"]["max_connections"] = json!(2);

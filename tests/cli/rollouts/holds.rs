@@ -130,3 +130,37 @@ fn ready_made_probes_read_real_servers() {
         exec.finish().ok();
     }
 }
+
+#[test]
+fn a_probe_that_is_added_holds_a_running_exec_and_so_does_a_reading_that_goes_stale() {
+    let (user, tenants) = (User::new(), Tenants::new(Postgres::shared(), 1));
+    tenants.sql(0, "insert into marks values (0)");
+    user.apply(&tenants.fleet(json!({})));
+    let endless = ["-c", "update marks set n = n + 1", "--mode", "backfill", "--max-rounds", "1000000000"];
+    let _exec = user.start(&[&["exec", &tenants.all], &endless[..]].concat());
+    wait_until("it has begun", || tenants.marks() != ["0"]);
+    let probe = |sql| probed(tenants.fleet(json!({})), json!({"database": tenants.names[0], "sql": sql, "max": 1}));
+    user.apply(&probe("select 2".to_owned()));
+    user.wait_until_shown("last", "reads 2");
+    let held_at = tenants.marks();
+    user.apply(&probe(format!("select 0 from ({WAIT_WHILE_HELD}) as waited")));
+    wait_until("it goes on", || tenants.marks() != held_at);
+    let _held = hold(&tenants, 0);
+    user.wait_until_shown("last", "within 5 s");
+    assert_eq!(tenants.marks(), [user.last()["steps"][0]["rows_done"].to_string()]);
+}
+
+#[test]
+fn a_standby_that_lags_holds_its_primary() {
+    let primary = Postgres::own();
+    let (user, tenants, standby) = (User::new(), Tenants::new(&primary, 1), primary.synchronous_standby());
+    standby.sql("postgres", "select pg_wal_replay_pause()");
+    let lag = "select from pg_stat_replication where replay_lag > '0.2 s'";
+    wait_until("it lags", || tenants.sql(0, &format!("create table t (); drop table t; {lag}")).len() == 1);
+    user.apply(&probed(tenants.fleet(json!({})), json!({"probe": "replication-lag", "max": 0.2})));
+    let exec = user.start(&["exec", "tenants", "-c", COUNT]);
+    user.wait_until_shown("last", "the probe replication-lag reads");
+    standby.sql("postgres", "select pg_wal_replay_resume()");
+    wait_until("it has caught up", || tenants.sql(0, &format!("create table t (); drop table t; {lag}")).is_empty());
+    exec.finish().ok();
+}

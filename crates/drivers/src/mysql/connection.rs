@@ -46,6 +46,8 @@ pub enum Event {
     /// The end of one result, with a count unless it had rows.
     Done {
         affected: Option<u64>,
+        /// Of an `UPDATE`, the rows that it found, also those that had the new values already.
+        matched: Option<u64>,
     },
     /// No more results follow.
     Error(ServerError),
@@ -172,7 +174,7 @@ impl Connection {
         (self.status, self.warnings) = status.zip(warnings).ok_or_else(unexpected_packet)?;
         self.is_reading_rows = false;
         self.unanswered -= usize::from(self.status & MORE_RESULTS == 0);
-        Ok(Event::Done { affected })
+        Ok(Event::Done { affected, matched: rows_matched(fields.0) })
     }
 
     /// Never empty.
@@ -230,4 +232,9 @@ pub fn texts(row: &[u8]) -> Option<Vec<String>> {
         texts.push(String::from_utf8_lossy(text_cell(&mut fields)?.unwrap_or_default()).into_owned());
     }
     Some(texts)
+}
+
+/// From the remark at the end of an OK packet.
+fn rows_matched(remark: &[u8]) -> Option<u64> {
+    String::from_utf8_lossy(remark).split_once("Rows matched: ")?.1.split(' ').next()?.parse().ok()
 }

@@ -180,7 +180,9 @@ impl<'a> Runner<'a> {
                         write_row(&fields, &row, writer)?;
                     }
                 }
-                Event::Done { affected } => {
+                Event::Done { affected, matched } => {
+                    // LIMIT counts the rows that match, so a round that changes none of its own may have left others.
+                    let affected = matched.filter(|_| self.task.work.guards.is_round).or(affected);
                     let changes_rows = matches!(statement.kind, Kind::Work | Kind::Procedure);
                     self.recorder.count(statement.line, returned.take(), affected.filter(|_| changes_rows));
                     answer.results += 1;

@@ -148,7 +148,10 @@ pub(super) fn run_statement(
         recorder.effects.saw_commit();
     }
     // `changes` leaves out triggers' rows, but keeps its old value after a statement that has no count.
-    let affected = (connection.total_changes() != changes_before).then(|| connection.changes());
+    let with_triggers = connection.total_changes() - changes_before;
+    // Through a view, its triggers' rows are all that there is.
+    let affected =
+        (with_triggers > 0).then(|| Some(connection.changes()).filter(|own| *own > 0).unwrap_or(with_triggers));
     // SQLite counts every change, so a write with no count has changed nothing.
     recorder.has_change_count |= writes;
     recorder.count(statement.line, (width > 0).then_some(count), affected);

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, stream};
-use sqlfleet_core::definitions::{Registry, gone};
+use sqlfleet_core::definitions::gone;
 use sqlfleet_core::failure::Failure;
 use sqlfleet_core::rollout::{Hold, Probe, Reading};
 use sqlfleet_core::target::Address;
@@ -16,7 +16,7 @@ use sqlfleet_core::transcript::shorten;
 use sqlfleet_core::value::Value;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 
-use crate::Service;
+use crate::{Fleet, Service};
 
 /// While a probe takes its time, users are told of the wait this often.
 const NOTE_EVERY: Duration = Duration::from_secs(1);
@@ -35,6 +35,7 @@ pub struct Health {
 
 struct Gauge {
     probe: Probe,
+    fleet: Arc<Fleet>,
     login: Result<Address, Failure>,
     last: Mutex<Option<(Reading, Instant)>>,
 }
@@ -47,14 +48,14 @@ pub async fn keep_probing(service: &Service, mut wanted: UnboundedReceiver<Arc<H
 
 impl Health {
     /// By identity. Two names for one server share their probes.
-    pub fn of_servers(registry: &Registry, prober: &Prober) -> HashMap<String, Arc<Self>> {
-        let mut gauges = HashMap::<String, Vec<Gauge>>::new();
+    pub fn of_servers(fleet: &Arc<Fleet>, prober: &Prober) -> HashMap<String, Arc<Self>> {
+        let (registry, mut gauges) = (fleet.registry(), HashMap::<String, Vec<Gauge>>::new());
         for (name, server) in &registry.servers {
             for probe in &server.health {
                 let asked = probe.server.as_ref().unwrap_or(name);
                 let credential = registry.servers.get(asked).ok_or_else(|| gone("server", asked));
                 let login = credential.and_then(|it| registry.login(asked, it.refresh_credential.as_deref()));
-                let gauge = Gauge { probe: probe.clone(), login, last: Mutex::default() };
+                let gauge = Gauge { probe: probe.clone(), fleet: fleet.clone(), login, last: Mutex::default() };
                 gauges.entry(server.address.identity("")).or_default().push(gauge);
             }
         }
@@ -85,7 +86,7 @@ impl Health {
     async fn read(&self, service: &Service) {
         for gauge in &self.gauges {
             if gauge.is_due() {
-                let mut reading = pin!(gauge.read(service));
+                let mut reading = pin!(gauge.read());
                 while tokio::time::timeout(NOTE_EVERY, &mut reading).await.is_err() {
                     self.note(service).await;
                 }
@@ -118,17 +119,17 @@ impl Gauge {
         self.last().as_ref().is_none_or(|(_, at)| at.elapsed() >= self.probe.every)
     }
 
-    async fn read(&self, service: &Service) {
-        let mut reading = self.ask(service).await;
+    async fn read(&self) {
+        let mut reading = self.ask().await;
         reading.as_mut().err().into_iter().for_each(shorten);
         *self.last() = Some((reading, Instant::now()));
     }
 
-    async fn ask(&self, service: &Service) -> Reading {
+    async fn ask(&self) -> Reading {
         let address = self.login.as_ref().map_err(Failure::to_string)?;
         let (database, sql) = self.probe.question(address.engine()).ok_or("its engine has no such probe")?;
         let spell = |value: &Value<'_>| (*value != Value::Null).then(|| value.spelled(str::to_owned));
-        let answer = service.fleet.ask_within(self.probe.stale_after(), address, database, sql, spell).await;
+        let answer = self.fleet.ask_within(self.probe.stale_after(), address, database, sql, spell).await;
         let answer = answer.map_err(|failure| failure.to_string())?;
         self.probe.read(&answer.columns, &answer.rows)
     }

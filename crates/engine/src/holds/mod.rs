@@ -13,6 +13,7 @@ use sqlfleet_core::schedule::{Window, Zone};
 use sqlfleet_core::target::Place;
 use uuid::Uuid;
 
+use crate::Fleet;
 use crate::run::StepRun;
 use health::Health;
 pub use health::{Prober, keep_probing};
@@ -51,8 +52,9 @@ pub struct Clearance {
 }
 
 impl Watchlist {
-    pub fn new(registry: Arc<Registry>, windows: HashMap<Uuid, Window>, clock: Clock, prober: &Prober) -> Self {
-        Self { health: Health::of_servers(&registry, prober), clock, registry, windows }
+    /// The probes are those that `fleet` knows, and log in through it.
+    pub fn new(fleet: &Arc<Fleet>, windows: HashMap<Uuid, Window>, clock: Clock, prober: &Prober) -> Self {
+        Self { health: Health::of_servers(fleet, prober), clock, registry: fleet.registry(), windows }
     }
 
     /// `None` if nothing could hold them.

@@ -179,19 +179,17 @@ impl Worker {
     async fn follow_settings(&mut self, revision: i64, concurrency: Option<u32>) -> Result<(), StoreError> {
         let known = self.revision.replace(revision);
         if known != Some(revision) {
-            let (registry, windows) = match (&self.scope, known) {
+            let (mut fleet, mut windows) = (self.service.fleet.clone(), HashMap::new());
+            if !matches!(self.scope, Scope::AdHoc(_)) {
+                windows = self.service.call(|it| it.load_registry().and_then(|()| it.store.windows())).await?;
+                self.order(Order::Reconfigure).await;
+            } else if known.is_some() {
                 // An ad hoc run keeps the definitions that it showed its targets by, but for probes and time zones.
-                (Scope::AdHoc(_), None) => (self.service.fleet.registry(), HashMap::new()),
-                (Scope::AdHoc(_), Some(_)) => {
-                    (self.service.call(|it| it.store.servers()).await?.into(), HashMap::new())
-                }
-                _ => {
-                    let windows = self.service.call(|it| it.load_registry().and_then(|()| it.store.windows())).await?;
-                    self.order(Order::Reconfigure).await;
-                    (self.service.fleet.registry(), windows)
-                }
-            };
-            self.order(Order::Watch(Watchlist::new(registry, windows, self.clock.clone(), &self.prober))).await;
+                let watcher = self.service.as_new_agent();
+                watcher.call(Service::load_servers).await?;
+                fleet = watcher.fleet;
+            }
+            self.order(Order::Watch(Watchlist::new(&fleet, windows, self.clock.clone(), &self.prober))).await;
         }
         if let Some(concurrency) = concurrency.filter(|concurrency| *concurrency != self.concurrency) {
             tracing::info!(concurrency, "resized");
