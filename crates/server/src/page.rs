@@ -1,5 +1,6 @@
 //! The web page's files, from the binary. They hold no data, so they take no token.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::{Arc, LazyLock};
 
 use axum::Router;
@@ -17,19 +18,24 @@ const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; st
 /// Each file under `web`, with its text. `build.rs` lists them.
 const FILES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/web_files.rs"));
 
-pub fn routes() -> Router<Arc<Api>> {
-    let index = Router::new().route("/", get(async || file("index.html", &INDEX)));
-    FILES
-        .iter()
-        .fold(index, |routes, &(name, text)| routes.route(&format!("/web/{name}"), get(async move || file(name, text))))
-}
+/// Named for what the files hold, so that a browser may keep them, and never mixes two releases.
+static FOLDER: LazyLock<String> =
+    LazyLock::new(|| format!("web/{:016x}", BuildHasherDefault::<DefaultHasher>::new().hash_one(FILES)));
 
 /// It names every module, so that they load side by side and not one import after another.
 static INDEX: LazyLock<String> = LazyLock::new(|| {
     let modules = FILES.iter().filter(|(name, _)| name.ends_with(".js"));
     let links = String::from_iter(modules.map(|(name, _)| format!("<link rel=\"modulepreload\" href=\"web/{name}\">")));
-    include_str!("../web/index.html").replace("<!-- modules -->", &links)
+    include_str!("../web/index.html").replace("<!-- modules -->", &links).replace("\"web/", &format!("\"{}/", *FOLDER))
 });
+
+pub fn routes() -> Router<Arc<Api>> {
+    let index = Router::new().route("/", get(async || file("index.html", &INDEX)));
+    FILES.iter().fold(index, |routes, &(name, text)| {
+        let kept = async move || ([(header::CACHE_CONTROL, "max-age=31536000, immutable")], file(name, text));
+        routes.route(&format!("/{}/{name}", *FOLDER), get(kept))
+    })
+}
 
 fn file(name: &str, text: &'static str) -> Response {
     let media_type = match name.rsplit('.').next() {

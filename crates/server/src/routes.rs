@@ -32,7 +32,7 @@ pub fn router(api: Arc<Api>) -> Router {
         .merge(page::routes().merge(session::routes()))
         .fallback(unknown)
         .method_not_allowed_fallback(wrong_method)
-        .layer(map_response(never_cached_or_sniffed))
+        .layer(map_response(not_cached_or_sniffed))
         .with_state(api)
 }
 
@@ -74,8 +74,8 @@ async fn health(State(api): State<Arc<Api>>) -> (StatusCode, &'static str) {
     if api.resident.is_healthy() { (StatusCode::OK, "ok\n") } else { (StatusCode::SERVICE_UNAVAILABLE, "stalled\n") }
 }
 
-async fn never_cached_or_sniffed(mut response: Response) -> Response {
-    response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+async fn not_cached_or_sniffed(mut response: Response) -> Response {
+    response.headers_mut().entry(header::CACHE_CONTROL).or_insert(HeaderValue::from_static("no-store"));
     response.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     response
 }

@@ -1,0 +1,190 @@
+// What the page reads of the API's answers. /v1/openapi.json describes them in full.
+
+type Time = string;
+type Role = "reader" | "operator" | "editor" | "admin";
+type Stage = "none" | "interactive-delay" | "interactive-rejection" | "background-rejection";
+type Effect = "none" | "applied" | "partial" | "unknown";
+type Lifecycle =
+  | "Created"
+  | "InProgress"
+  | "WaitingForChildJobExecutions"
+  | "WaitingForRetry"
+  | "Succeeded"
+  | "SucceededWithSkipped"
+  | "Failed"
+  | "TimedOut"
+  | "Canceled"
+  | "Skipped";
+
+type List<T> = { items: T[]; next: string | null };
+type Caller = { name: string; role: Role; workspaces: string[] };
+type FileError = { line: number | null; message: string };
+type Agent = { id: string; started_by: string; start_time: Time; concurrency: number };
+type Agents = { agents: Agent[]; schedules_are_paused: boolean };
+
+type Failure = { cause: string; code: string | null; message: string; line: number | null; hint: string | null };
+type FailureGroup = { key: string; count: number; servers: string[]; examples: [string, string][]; error: Failure };
+type Summaries = { steps: { failures: FailureGroup[] }[] };
+type Tally = Record<"active" | "succeeded" | "failed" | "timed_out" | "canceled" | "skipped", number>;
+type Step = { name: string; mode: string; lifecycle: Lifecycle; preview: string; tally: Tally; warnings: string[] };
+type Span = { lifecycle: Lifecycle; start_time: Time | null; end_time: Time | null };
+
+interface Execution extends Span {
+  id: string;
+  job: string | null;
+  job_version: number | null;
+  workspace: string;
+  class: string;
+  started_by: string;
+  create_time: Time;
+  delayed_until: Time | null;
+  steps: Step[];
+  step_count: number;
+}
+
+interface MappedServer {
+  name: string;
+  first_place: number;
+  names: string[];
+  states: string;
+  starts: (number | null)[];
+  lengths: (number | null)[];
+  failed: [number, string][];
+}
+type TargetMap = { time: Time; servers: MappedServer[]; failures: FailureGroup[] };
+
+interface Attempt {
+  start_time: Time | null;
+  end_time: Time | null;
+  effect: Effect;
+  error: Failure | null;
+  messages: string[];
+  messages_omitted: number;
+  row_counts: { line: number; rows: number }[];
+  rows_returned: number;
+  rows_affected: number;
+}
+
+interface Target extends Attempt {
+  server: string;
+  database: string | null;
+  pattern?: string;
+  lifecycle: Lifecycle;
+  attempts: number;
+  next_attempt_start_time: Time | null;
+  earlier_attempts: Attempt[];
+}
+
+type Excerpt = { first_line: number; lines: string[]; line_count: number };
+type Wait = { reason: string; limit: number | null; servers: string[]; targets: number; until: Time | null };
+type RetryPreview = { has_work: boolean; targets: [string, string][]; uncertain: number };
+
+interface RowsPreview {
+  rows: number;
+  with_more_results: number;
+  with_missing_columns: number;
+  columns: string[];
+  first_rows: (string | null)[][];
+}
+
+interface Job {
+  name: string;
+  description: string;
+  enabled: boolean;
+  workspace: string;
+  class: string;
+  schedule: string | null;
+  next_runs: Time[];
+  is_due: boolean;
+  version: number;
+}
+type JobDetails = Job & { versions: { version: number; steps: string[] }[] };
+type JobRun = Span & { id: string; job_version: number; create_time: Time; was_retried: boolean };
+type JobDurations = { job: string; executions: JobRun[] };
+
+type Section = "jobs" | "target_groups";
+type Converted = { json: Json; yaml: string };
+type Definition = { name: string; fingerprint: string; json: JsonMap; yaml: string };
+type Difference = { diff: string; new_version: number | null; starts_at_once: boolean };
+type Applied = { differences: Difference[]; warnings: string[] };
+type Member = {
+  server: string;
+  database?: string;
+  databases?: string;
+  pool?: string;
+  catalogue?: { database: string };
+};
+
+interface Fleet {
+  credentials?: JsonMap;
+  servers?: JsonMap;
+  workspaces?: JsonMap;
+  target_groups?: Record<string, { include: Member[]; exclude?: Member[] }>;
+  jobs?: Record<string, { steps: { target_group: string | string[] }[] }>;
+}
+
+interface Preview {
+  servers: { name: string; databases: string[] }[];
+  left_out: { server: string; database: string; reason: string }[];
+  unresolved: { what: string; error: Failure }[];
+  warnings: string[];
+}
+
+type DatabaseName = { server: string; database: string };
+
+interface DatabaseRun extends Span {
+  execution: string;
+  job: string | null;
+  step: number;
+  step_name: string;
+  preview: string;
+  create_time: Time;
+  place: number;
+  was_listed: boolean;
+  effect: Effect;
+  attempts: number;
+  error: Failure | null;
+}
+
+type Percentages = Record<"percent_10m" | "percent_60m" | "percent_24h", number>;
+type Payer = { job: string | null; started_by: string; workspace: string };
+
+interface Capacity extends Percentages {
+  name: string;
+  time: Time;
+  size: string | null;
+  paused: boolean;
+  stage: Stage;
+  usage: number;
+  utilisation: number;
+  debt: number;
+  stage_ends: { stage: Stage; time: Time }[];
+  debt_ends: Time | null;
+  surge_ends: Time | null;
+  workspaces: { name: string }[];
+  consumers: (Payer & { executions: number; cu_seconds: number })[];
+}
+
+interface Timepoint extends Percentages {
+  time: Time;
+  stage: Stage;
+  interactive: number;
+  background: number;
+  budget: number;
+  utilisation: number;
+  debt_added: number;
+  debt_burned: number;
+  closing_debt: number;
+}
+
+type Contribution = Payer & { execution: string; smoothing: string; usage: number; smoothing_end: Time };
+
+interface Rejection extends Payer {
+  time: Time;
+  class: string;
+  reason:
+    | { kind: "paused" | "surge" }
+    | { kind: "throttled"; detail: Stage }
+    | { kind: "workspace-cap"; detail: string };
+  retry_time: Time | null;
+}

@@ -1,0 +1,90 @@
+// Numbers, lengths of time and lists, as people read them.
+
+import { now } from "./api.js";
+
+const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
+const SMALL = new Intl.NumberFormat("en", {
+  maximumSignificantDigits: 3,
+  maximumFractionDigits: 3,
+  roundingPriority: "lessPrecision",
+});
+const CLOCK = new Intl.DateTimeFormat("en-GB", { timeStyle: "medium" });
+const DAY = new Intl.DateTimeFormat("en-GB", { day: "numeric", month: "short" });
+
+/** @param {number} value */
+export function number(value) {
+  return (Math.abs(value) < 100 ? SMALL : WHOLE).format(value);
+}
+
+/** @param {number} value */
+export function percent(value) {
+  return `${number(Math.round(value * 10) / 10)}%`;
+}
+
+/** @param {number} count @param {string} noun */
+export function counted(count, noun) {
+  return `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+}
+
+/** @param {number} ms */
+export function duration(ms) {
+  const seconds = Math.round(ms / 1000);
+  if (ms < 999.5) return `${number(ms < 10 ? Math.round(ms * 10) / 10 : Math.round(ms))} ms`;
+  if (seconds < 60) return `${number(Math.round(ms / 100) / 10)} s`;
+  if (seconds < 3600) return `${Math.floor(seconds / 60)} min ${seconds % 60} s`;
+  return `${Math.floor(seconds / 3600)} h ${Math.floor(seconds / 60) % 60} min`;
+}
+
+/** In milliseconds, up to now if it has not ended. @param {{ start_time: Time | null, end_time: Time | null }} span */
+export function lengthOf({ start_time, end_time }) {
+  return start_time ? Math.max(0, (end_time ? Date.parse(end_time) : now()) - Date.parse(start_time)) : null;
+}
+
+/** @param {{ start_time: Time | null, end_time: Time | null }} span */
+export function took(span) {
+  const length = lengthOf(span);
+  return length === null ? "–" : duration(length);
+}
+
+/** @param {Time} time */
+export function relative(time) {
+  const ahead = (Date.parse(time) - now()) / 1000;
+  const seconds = Math.abs(ahead);
+  if (seconds < 1) return "now";
+  /** @type {[number, string]} */
+  const [size, unit] =
+    seconds < 60 ? [1, "s"] : seconds < 3600 ? [60, "min"] : seconds < 172_800 ? [3600, "h"] : [86_400, "days"];
+  const length = `${Math.floor(seconds / size)} ${unit}`;
+  return ahead > 0 ? `in ${length}` : `${length} ago`;
+}
+
+/** In the browser's zone. @param {Time | number} time */
+export function clock(time) {
+  return CLOCK.format(new Date(time));
+}
+
+/** @param {Time | number} time */
+export function day(time) {
+  return DAY.format(new Date(time));
+}
+
+/** @param {Time | number} time */
+export function moment(time) {
+  return `${day(time)} ${new Date(time).getFullYear()}, ${clock(time)}`;
+}
+
+/** @param {string[]} names @param {number} most @param {number} total */
+export function some(names, most, total = names.length) {
+  const first = names.slice(0, most);
+  return first.join(", ") + (total > first.length ? ` and ${number(total - first.length)} more` : "");
+}
+
+/** @param {string} text */
+export function capitalised(text) {
+  return text.charAt(0).toUpperCase() + text.slice(1);
+}
+
+/** For one of the agent's messages. @param {string} text */
+export function sentence(text) {
+  return capitalised(text) + (/[.?]$/.test(text) ? "" : ".");
+}

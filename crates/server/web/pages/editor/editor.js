@@ -1,0 +1,215 @@
+// Makes or changes one job or target group, as a form or as YAML. Saving is an `apply`, so every check is the agent's.
+
+import { asApiError, get, may, path, post } from "../../lib/api.js";
+import { h } from "../../lib/dom.js";
+import { sentence } from "../../lib/format.js";
+import { go, link, redraw } from "../../lib/router.js";
+import { button, card, empty, heading, notice } from "../../parts/basics.js";
+import { difference } from "../../parts/code.js";
+import { ask, toast } from "../../parts/dialogs.js";
+import { showTargets } from "../../parts/preview.js";
+import { Draft } from "./draft.js";
+import { Form } from "./form.js";
+import { groupForm } from "./group-form.js";
+import { jobForm, newStep } from "./job-form.js";
+
+const KINDS = {
+  jobs: { noun: "job", list: "Jobs", base: "jobs", fields: jobForm, blank: () => ({ steps: [newStep(1)] }) },
+  target_groups: {
+    noun: "target group",
+    list: "Target groups",
+    base: "groups",
+    fields: groupForm,
+    blank: () => ({ include: [{ server: "" }] }),
+  },
+};
+
+/** Changes outlive a look at another page, and the end of a session. @type {Map<string, Draft>} */
+const drafts = new Map();
+addEventListener(
+  "beforeunload",
+  (event) => [...drafts.values()].some((draft) => draft.isTouched) && event.preventDefault(),
+);
+
+/** @returns {{ draft?: Draft }} */
+const opened = () => ({});
+
+/** @param {Section} section @param {string} name Empty for a new one. */
+async function openDraft(section, name) {
+  const kept = drafts.get(`${section}/${name}`);
+  if (kept?.isTouched) return kept;
+  const draft = new Draft(
+    section,
+    name ? await get(path`fleet/${section}/${name}`) : { name, fingerprint: null, json: KINDS[section].blank() },
+  );
+  drafts.set(`${section}/${name}`, draft);
+  return draft;
+}
+
+/** @param {Section} section @param {Route} route @returns {Promise<View>} */
+export async function editor(section, { name, keep }) {
+  const { noun, list, base, fields } = KINDS[section];
+  const title = name ? `Edit ${name}` : `New ${noun}`;
+  if (!may("editor"))
+    return {
+      title,
+      draw: () => h("div.card", {}, empty("edit", "This takes the editor role", "Ask an admin for another token.")),
+    };
+  const visit = keep(opened);
+  /** @type {[Draft, Fleet]} */
+  const [draft, fleet] = await Promise.all([visit.draft ?? openDraft(section, name), get("fleet")]);
+  visit.draft = draft;
+  /** @param {string} to */
+  const leave = (to) => {
+    drafts.delete(`${section}/${name}`);
+    go(link(to ? path`${base}/${to}` : base));
+  };
+  const discard = async () => {
+    if (!draft.isTouched || (await ask("Discard your changes?", null, { verb: "Discard", isDangerous: true })))
+      leave(name);
+  };
+  const saveAndLeave = () => checked(draft, async () => (await save(draft)) && leave(draft.name));
+  const preview = () =>
+    checked(draft, async () =>
+      showTargets(
+        await post("fleet/targets", { file: draft.file(draft.name || "new"), target_group: draft.name || "new" }),
+      ),
+    );
+  return {
+    title,
+    refreshAfter: 30_000,
+    draw() {
+      const form = new Form(draft);
+      const nameField = nameInput(form);
+      const body =
+        draft.yaml === null
+          ? [fields(form, fleet, nameField), form.rest([])]
+          : card(
+              "YAML",
+              { about: `The ${noun} as a fleet file has it. Comments are not saved.` },
+              h("div.padded.stack", {}, h("div.fields", {}, nameField), yamlInput(draft)),
+            );
+      const toggle =
+        draft.yaml === null
+          ? button("Edit as YAML", () => checked(draft, () => draft.editAsText()))
+          : button("Edit as a form", () => toForm(draft));
+      return [
+        heading({ parent: [list, link(base)], title, actions: toggle }),
+        body,
+        h(
+          "div.savebar",
+          {},
+          problems(draft, form),
+          h(
+            "div.row",
+            {},
+            button("Discard", discard),
+            section === "target_groups" && button("Preview targets", preview, { icon: "search" }),
+            button(draft.isStale ? "Compare and save" : "Review and save", saveAndLeave, { class: "primary" }),
+          ),
+        ),
+      ];
+    },
+  };
+}
+
+/** @param {Form} form */
+function nameInput(form) {
+  const { draft } = form;
+  /** @param {FieldEvent} event */
+  const oninput = (event) => Object.assign(draft, { name: event.currentTarget.value, isTouched: true });
+  return form.field("Name", ["name"], {}, (props) =>
+    h("input", { ...props, value: draft.name, disabled: draft.fingerprint !== null, autocomplete: "off", oninput }),
+  );
+}
+
+/** @param {Draft} draft */
+function yamlInput(draft) {
+  const wrong = new Set(draft.errors.map((error) => error.line));
+  const numbers = (draft.yaml ?? "")
+    .split("\n")
+    .map((_, at) => h("div", { class: wrong.has(at + 1) && "bad" }, at + 1));
+  /** @param {FieldEvent} event */
+  const oninput = (event) => {
+    Object.assign(draft, { yaml: event.currentTarget.value, isTouched: true });
+    redraw();
+  };
+  return h(
+    "div.yaml",
+    {},
+    h("div.yaml-numbers", { "aria-hidden": "true" }, numbers),
+    h("textarea", {
+      "aria-label": "Definition",
+      "aria-invalid": draft.errors.some((it) => it.line) && "true",
+      rows: numbers.length + 1,
+      wrap: "off",
+      spellcheck: "false",
+      value: draft.yaml,
+      oninput,
+    }),
+  );
+}
+
+/** @param {Draft} draft @param {Form} form */
+function problems({ errors }, { unplaced }) {
+  const lines = unplaced.map(({ line, message }) => h("p", {}, line ? `Line ${line}: ${message}` : sentence(message)));
+  return (
+    errors.length > 0 &&
+    notice("bad", errors.length > unplaced.length && h("p", {}, "Nothing was saved. Mend the marked fields."), lines)
+  );
+}
+
+/** Shows a refusal in the draft, and goes to its first field. @param {Draft} draft @param {() => Promise<unknown>} action */
+async function checked(draft, action) {
+  draft.errors = [];
+  try {
+    await action();
+  } catch (error) {
+    const { status, errors, message } = asApiError(error);
+    const isNew = draft.fingerprint === null;
+    draft.isStale ||= status === 409 && !isNew;
+    if (errors.length) draft.reject(errors);
+    else draft.errors = [{ path: status === 409 && isNew ? ["name"] : null, line: null, message }];
+  }
+  redraw();
+  /** @type {HTMLElement | null} */ (document.querySelector("[aria-invalid]"))?.focus();
+}
+
+/** Here the agent reads the text alone, so its lines are the user's. @param {Draft} draft */
+async function toForm(draft) {
+  try {
+    await draft.editAsForm();
+  } catch (error) {
+    const { errors } = asApiError(error);
+    if (!errors.length) throw error;
+    draft.errors = errors.map((each) => ({ ...each, path: null }));
+  }
+}
+
+/** Says whether it was saved. @param {Draft} draft */
+async function save(draft) {
+  const { section, name, isStale } = draft;
+  /** @type {{ fingerprint: string | null }} */
+  const { fingerprint } = isStale ? await get(path`fleet/${section}/${name}`) : draft;
+  const request = { file: draft.file(), based_on: [{ section, name, fingerprint }] };
+  /** @type {Applied} */
+  const { differences, warnings } = await post("fleet", { ...request, dry_run: true });
+  if (!differences.length) {
+    toast("Nothing has changed.");
+    return true;
+  }
+  const review = [
+    isStale &&
+      notice("warn", "Someone else changed it while you edited. These are the differences from what they saved."),
+    warnings.map((warning) => notice("warn", sentence(warning))),
+    differences.map(({ diff, new_version, starts_at_once }) => [
+      starts_at_once && notice("warn", "It starts at once: its schedule has a time that has passed."),
+      new_version && h("p.muted", {}, `This makes version ${new_version}.`),
+      difference(diff),
+    ]),
+  ];
+  if (!(await ask(`Save ${name}?`, review, { verb: "Save" }))) return false;
+  await post("fleet", request);
+  toast(`${name} is saved.`);
+  return true;
+}

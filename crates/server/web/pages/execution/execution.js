@@ -1,0 +1,111 @@
+// One execution, live, a step at a time.
+
+import { get, path } from "../../lib/api.js";
+import { h } from "../../lib/dom.js";
+import { moment, sentence, took } from "../../lib/format.js";
+import { link } from "../../lib/router.js";
+import { anchor, card, facts, heading, notice, padded, tabs } from "../../parts/basics.js";
+import { script } from "../../parts/code.js";
+import { cancelButton, executionLink, retryButton, shortId, titleOf } from "../../parts/executions.js";
+import { failureGroups } from "../../parts/failures.js";
+import { mark, progress, state } from "../../parts/states.js";
+import { jobLink } from "../jobs.js";
+import { mapCard } from "./map.js";
+import { loadTarget } from "./target.js";
+import { timelineCard } from "./timeline.js";
+import { waitsCard } from "./waits.js";
+
+/** @returns {{ of: string, parts?: [TargetMap, Excerpt] }} */
+const lastRead = () => ({ of: "" });
+
+/** @type {LoadView} */
+export async function execution(route) {
+  /** @type {Execution} */
+  const it = await get(path`executions/${route.name}`);
+  const number = Number(route.query.step ?? it.steps.length);
+  /** @type {[[TargetMap, Excerpt], List<Wait> | null, Child]} */
+  const [[map, excerpt], waits, target] = await Promise.all([
+    loadStep(it, number, route.keep(lastRead)),
+    it.end_time ? null : get(path`executions/${it.id}/waits`),
+    route.query.target ? loadTarget(it, number, route.query.target) : null,
+  ]);
+  const step = it.steps[number - 1];
+  const cut =
+    excerpt.line_count > excerpt.lines.length
+      ? ` · the first ${excerpt.lines.length} of ${excerpt.line_count} lines`
+      : "";
+  return {
+    title: titleOf(it),
+    refreshAfter: it.end_time ? undefined : 500,
+    draw: () => [
+      heading({
+        parent: ["Executions", link("executions")],
+        title: titleOf(it),
+        badge: state(it.lifecycle),
+        actions: [cancelButton(it), retryButton(it)],
+      }),
+      h("div.card", {}, padded(summary(it, step))),
+      it.step_count > 1 && stepTabs(it, number),
+      step.warnings.map((warning) => notice("warn", sentence(warning))),
+      waitsCard(waits?.items ?? []),
+      map.failures.length > 0 &&
+        card(
+          "Failures",
+          { about: "Grouped by cause." },
+          failureGroups(it, number, map.failures, number === it.steps.length),
+        ),
+      mapCard(map, number, route),
+      timelineCard(it, map, number, route),
+      card(
+        "Script",
+        { about: step.mode + cut },
+        padded(excerpt.lines.length ? script(excerpt, null) : h("code.message", {}, step.preview)),
+      ),
+      target,
+    ],
+  };
+}
+
+/** Once it has ended, only a retry changes it. @param {Execution} it @param {number} step @param {ReturnType<typeof lastRead>} last */
+async function loadStep({ id, end_time }, step, last) {
+  const of = `${id} ${step} ${end_time}`;
+  if (last.parts && last.of === of && end_time) return last.parts;
+  /** @type {[TargetMap, Excerpt]} */
+  const parts = await Promise.all([
+    get(path`executions/${id}/map`, { step }),
+    get(path`executions/${id}/script`, { step }),
+  ]);
+  Object.assign(last, { of, parts });
+  return parts;
+}
+
+/** @param {Execution} it @param {Step} step */
+function summary(it, step) {
+  return facts([
+    ["Execution", h("code", { title: it.id }, shortId(it.id))],
+    it.job !== null && ["Job", anchor(`Version ${it.job_version}`, jobLink(it.job, { version: it.job_version }))],
+    ["Started", moment(it.create_time)],
+    ["By", it.started_by],
+    [it.end_time ? "Took" : "So far", took(it)],
+    ["Workspace", `${it.workspace} · ${it.class}`],
+    ["Succeeded", progress(step.tally)],
+  ]);
+}
+
+/** @param {Execution} it @param {number} shown */
+function stepTabs(it, shown) {
+  const left = it.step_count - it.steps.length;
+  return h(
+    "div.row",
+    {},
+    tabs(
+      "Steps",
+      it.steps.map((step, at) => [
+        [mark(step.lifecycle), `${at + 1}. ${step.name}`],
+        executionLink(it.id, { step: at + 1 }),
+        at + 1 === shown,
+      ]),
+    ),
+    left > 0 && h("span.muted.small", {}, `${left} more ${it.end_time ? "not reached" : "to come"}`),
+  );
+}

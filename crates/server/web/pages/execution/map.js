@@ -1,0 +1,180 @@
+// A cell for each target. A row's neighbours in one state are one patterned rectangle, so 20,000 cells are few shapes.
+
+import { h, measured } from "../../lib/dom.js";
+import { counted, duration, number } from "../../lib/format.js";
+import { go, here } from "../../lib/router.js";
+import { card, empty, linkButton } from "../../parts/basics.js";
+import { hideTip, showTip } from "../../parts/dialogs.js";
+import { LIFECYCLES } from "../../parts/states.js";
+
+/** By the API's letter: the state, and its sign on a square of 10. @type {Record<string, [Lifecycle, string]>} */
+export const CELLS = {
+  s: ["Succeeded", ""],
+  f: ["Failed", "M3 3l4 4M7 3l-4 4"],
+  t: ["TimedOut", "M5 2.5V5h2.5"],
+  r: ["InProgress", "M4 3l2.5 2L4 7"],
+  w: ["WaitingForRetry", "M3.7 3v4M6.3 3v4"],
+  q: ["Created", "M5 4.9v.2"],
+  c: ["Canceled", "M3 7l4-4"],
+  k: ["Skipped", "M3 5h4"],
+};
+
+const GAP = 20;
+const NARROWEST_TILE = 240;
+/** A server with more rows than this takes the whole width. */
+const MOST_TILE_ROWS = 24;
+const MOST_SERVERS = 120;
+
+/** @param {TargetMap} map @param {number} step @param {Route} route */
+export function mapCard({ servers }, step, { query }) {
+  const states = servers.map((server) => server.states).join("");
+  if (!states)
+    return card(
+      "Targets",
+      {},
+      empty("database", "No targets", "They appear once the step's servers have been listed."),
+    );
+  const pitch = states.length <= 600 ? 20 : states.length <= 6000 ? 12 : 8;
+  const isCut = servers.length > MOST_SERVERS && !query.servers;
+  const shown = isCut ? servers.toSorted((a, b) => b.failed.length - a.failed.length).slice(0, MOST_SERVERS) : servers;
+  const about = `${counted(states.length, "target")} on ${counted(new Set(servers.map((it) => it.name)).size, "server")}.`;
+  return card(
+    "Targets",
+    {
+      about: isCut ? `${about} The ${MOST_SERVERS} with the most failures are shown.` : about,
+      actions: legend(states),
+    },
+    h(
+      "div.padded",
+      {},
+      patterns(pitch),
+      measured((width) => {
+        const across = Math.max(1, Math.min(shown.length, Math.floor((width + GAP) / (NARROWEST_TILE + GAP))));
+        const [narrow, wide] = [(width + GAP) / across - GAP, width].map((room) =>
+          Math.max(1, Math.floor(room / pitch)),
+        );
+        return h(
+          "div.map",
+          { style: `gap: ${GAP}px; grid-template-columns: repeat(${across}, minmax(0, 1fr))` },
+          shown.map((server) => {
+            const isWide = server.states.length > narrow * MOST_TILE_ROWS;
+            return h(
+              "div",
+              { class: isWide && "whole" },
+              caption(server),
+              cells(server, step, isWide ? wide : narrow, pitch),
+            );
+          }),
+        );
+      }),
+    ),
+    isCut && h("div.card-foot", {}, linkButton("Show all servers", here({ servers: "all" }))),
+  );
+}
+
+/** @param {string} states @param {string} letters */
+function countOf(states, letters) {
+  return states.replace(new RegExp(`[^${letters}]+`, "g"), "").length;
+}
+
+/** @param {string} letter */
+function cell(letter) {
+  return h(
+    `g.cell.cell-${letter}`,
+    {},
+    h("rect", { x: 0.6, y: 0.6, width: 8.8, height: 8.8, rx: 1.8 }),
+    h("path", { d: CELLS[letter][1] }),
+  );
+}
+
+/** @param {number} pitch */
+function patterns(pitch) {
+  return h(
+    "svg.definitions",
+    { "aria-hidden": "true" },
+    Object.keys(CELLS).map((letter) =>
+      h(
+        "pattern",
+        { id: `cell-${letter}`, width: pitch, height: pitch, viewBox: "0 0 10 10", patternUnits: "userSpaceOnUse" },
+        cell(letter),
+      ),
+    ),
+  );
+}
+
+/** @param {string} states */
+function legend(states) {
+  return h(
+    "div.legend",
+    {},
+    Object.entries(CELLS).map(
+      ([letter, [lifecycle]]) =>
+        states.includes(letter) &&
+        h(
+          "span",
+          {},
+          h("svg", { viewBox: "0 0 10 10", width: 15, height: 15 }, cell(letter)),
+          `${LIFECYCLES[lifecycle][0]} `,
+          h("strong", {}, number(countOf(states, letter))),
+        ),
+    ),
+  );
+}
+
+/** @param {MappedServer} server */
+function caption({ name, states }) {
+  const failed = countOf(states, "ft");
+  return h(
+    "div.map-caption.small",
+    {},
+    h("strong.line", { title: name }, name),
+    h(
+      "span.muted",
+      {},
+      failed > 0 && h("span.toned.bad", {}, `${number(failed)} failed · `),
+      `${number(countOf(states, "s"))} of ${number(states.length)}`,
+    ),
+  );
+}
+
+/** @param {MappedServer} server @param {number} step @param {number} columns @param {number} pitch */
+function cells(server, step, columns, pitch) {
+  const { states } = server;
+  const rows = Math.ceil(states.length / columns);
+  /** @type {Record<string, string>} */
+  const shapes = {};
+  for (let row = 0; row < rows; row++) {
+    for (const { 0: run, 1: letter, index } of states.slice(row * columns, (row + 1) * columns).matchAll(/(.)\1*/g)) {
+      shapes[letter] =
+        `${shapes[letter] ?? ""}M${index * pitch} ${row * pitch}h${run.length * pitch}v${pitch}H${index * pitch}z`;
+    }
+  }
+  /** @param {MouseEvent & { currentTarget: Element }} event */
+  const under = ({ clientX, clientY, currentTarget }) => {
+    const { left, top } = currentTarget.getBoundingClientRect();
+    return Math.floor((clientY - top) / pitch) * columns + Math.min(columns - 1, Math.floor((clientX - left) / pitch));
+  };
+  return h(
+    "svg",
+    {
+      width: columns * pitch,
+      height: rows * pitch,
+      role: "img",
+      "aria-label": `The targets on ${server.name}. The timeline lists them.`,
+      onpointerleave: hideTip,
+      onpointermove: (event) => showTip(event, tip(server, under(event))),
+      onclick: (event) => states[under(event)] && go(here({ step, target: server.first_place + under(event) })),
+    },
+    Object.entries(shapes).map(([letter, d]) => h("path", { d, fill: `url(#cell-${letter})` })),
+  );
+}
+
+/** @param {MappedServer} server @param {number} at */
+function tip({ names, states, lengths }, at) {
+  const length = lengths[at];
+  if (!states[at]) return [];
+  return [
+    h("strong", {}, names[at]),
+    h("div", {}, LIFECYCLES[CELLS[states[at]][0]][0], length !== null && ` · ${duration(length / 1000)}`),
+  ];
+}

@@ -1,0 +1,116 @@
+// The list of jobs, and what can be done to one.
+
+import { get, may, path, post } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { go, here, link } from "../lib/router.js";
+import { anchor, button, empty, heading, linkButton, table, twoLines, when } from "../parts/basics.js";
+import { ask, toast } from "../parts/dialogs.js";
+import { executionLink } from "../parts/executions.js";
+import { badge, mark } from "../parts/states.js";
+
+const PAGE = 100;
+
+/** @param {string} name @param {Query} query */
+export function jobLink(name, query = {}) {
+  return link(path`jobs/${name}`, query);
+}
+
+function newJob() {
+  return may("editor") && linkButton("New job", link("new/jobs"), { icon: "plus", class: "primary" });
+}
+
+export function noJobs() {
+  return empty(
+    "calendar",
+    "No jobs yet",
+    [
+      "A job runs SQL on a target group, on a schedule or on demand. ",
+      h("code", {}, "sqlfleet apply"),
+      " makes them from a file.",
+    ],
+    newJob(),
+  );
+}
+
+/** @type {LoadView} */
+export async function jobs({ query: { cursor } }) {
+  /** @type {[List<Job>, List<JobDurations>]} */
+  const [{ items, next }, durations] = await Promise.all([
+    get("jobs", { cursor, limit: PAGE }),
+    get("durations", { cursor, limit: PAGE, executions: 6 }),
+  ]);
+  const runs = new Map(durations.items.map((it) => [it.job, it.executions]));
+  /** @param {Job} job */
+  const lastRuns = ({ name }) => {
+    const marks = (runs.get(name) ?? []).map((run) => anchor(mark(run.lifecycle), executionLink(run.id)));
+    return marks.length ? h("div.marks", {}, marks) : h("span.muted", {}, "None yet");
+  };
+  return {
+    title: "Jobs",
+    draw: () => [
+      heading({ title: "Jobs", about: "Saved steps, run on a schedule or on demand.", actions: newJob() }),
+      h(
+        "div.card",
+        {},
+        !items.length && !cursor && !next
+          ? noJobs()
+          : table(items, [
+              {
+                title: "Job",
+                class: "grow",
+                cell: (job) => twoLines(anchor(job.name, jobLink(job.name)), job.description),
+              },
+              { title: "Next run", class: "wide", cell: nextRun },
+              { title: "Last runs", cell: lastRuns },
+              { title: "", class: "number", cell: (job) => startButton(job, "") },
+            ]),
+        (cursor || next) &&
+          h(
+            "div.card-foot",
+            {},
+            cursor && linkButton("First", here({ cursor: null })),
+            next && linkButton("Next", here({ cursor: next })),
+          ),
+      ),
+    ],
+  };
+}
+
+/** @param {Job} job */
+function nextRun({ enabled, schedule, next_runs: [next] }) {
+  if (!enabled) return badge(["Disabled", "plain", "pause"]);
+  return schedule ? twoLines(next ? when(next) : "No run left", schedule) : h("span.muted", {}, "On demand");
+}
+
+/** @param {Job} job @param {string} look */
+export function startButton({ name }, look) {
+  const start = async () => {
+    if (
+      !(await ask(`Start ${name}?`, h("p", {}, "Its current steps run now, on all their targets."), {
+        verb: "Start job",
+      }))
+    )
+      return;
+    /** @type {Execution} */
+    const { id } = await post(path`jobs/${name}/start`);
+    go(executionLink(id));
+  };
+  return may("operator") && button("Start", start, { icon: "play", class: look });
+}
+
+/** @param {Job} job */
+export function switchButton({ name, enabled, is_due }) {
+  const flip = async () => {
+    const mustAsk = !enabled && is_due;
+    if (
+      mustAsk &&
+      !(await ask(`Enable ${name}?`, h("p", {}, "It has missed a run, so it starts at once."), {
+        verb: "Enable and start",
+      }))
+    )
+      return;
+    await post(path`jobs/${name}/${enabled ? "disable" : "enable"}`);
+    toast(enabled ? `${name} is disabled. What is running goes on.` : `${name} is enabled.`);
+  };
+  return may("operator") && button(enabled ? "Disable" : "Enable", flip, { icon: enabled ? "pause" : "check" });
+}

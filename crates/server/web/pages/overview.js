@@ -1,0 +1,253 @@
+// What is running, what failed and why, what is next, the agents and the capacities.
+
+import { get, getAll, may, path, post } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { counted, number, percent, relative, some, took } from "../lib/format.js";
+import { link } from "../lib/router.js";
+import {
+  anchor,
+  button,
+  card,
+  columns,
+  empty,
+  figures,
+  heading,
+  notice,
+  table,
+  twoLines,
+  when,
+} from "../parts/basics.js";
+import { ask } from "../parts/dialogs.js";
+import { executionLink, lastStep, nameCell, titleOf } from "../parts/executions.js";
+import { capacityState, causeOf, mark, meters, progress, state } from "../parts/states.js";
+import { capacityLink } from "./capacities.js";
+import { jobLink, noJobs } from "./jobs.js";
+
+const MOST_RUNNING = 50;
+const MOST_SHOWN = 5;
+
+/** By execution and end, which together never change. @returns {Map<string, FailureGroup[]>} */
+const knownCauses = () => new Map();
+
+/** @type {LoadView} */
+export async function overview(route) {
+  /** @type {[List<Execution>, Awaited<ReturnType<typeof recentFailures>>, Job[], Agents, List<Capacity>]} */
+  const [running, failures, jobs, agents, { items: capacities }] = await Promise.all([
+    get("executions", { state: "active", limit: MOST_RUNNING }),
+    recentFailures(route.keep(knownCauses)),
+    getAll("jobs"),
+    get("agents"),
+    get("capacities"),
+  ]);
+  const next = jobs
+    .filter((job) => job.next_runs.length)
+    .sort((a, b) => Date.parse(a.next_runs[0]) - Date.parse(b.next_runs[0]));
+  return {
+    title: "Overview",
+    refreshAfter: running.items.length ? 1000 : 2000,
+    draw: () => [
+      heading({ title: "Overview" }),
+      agents.schedules_are_paused &&
+        notice(
+          "warn",
+          h(
+            "div.row.apart",
+            {},
+            "Schedules are paused, so no job starts by itself.",
+            may("operator") && button("Resume schedules", resume),
+          ),
+        ),
+      headlines(running, failures[0]?.execution, next[0], capacities),
+      columns(
+        [runningCard(running.items), failuresCard(failures), nextCard(next, jobs.length)],
+        [capacitiesCard(capacities), agentsCard(agents.agents)],
+      ),
+    ],
+  };
+}
+
+async function resume() {
+  if (await ask("Resume schedules?", h("p", {}, "Jobs that missed a run start at once."), { verb: "Resume" }))
+    await post("schedules/resume");
+}
+
+/** The newest of each job, so that one which keeps failing hides no other. @param {Map<string, FailureGroup[]>} known */
+async function recentFailures(known) {
+  /** @type {List<Execution>} */
+  const { items } = await get("executions", { state: "failed", limit: 30 });
+  const newest = [...Map.groupBy(items, (it) => it.job ?? it.id).values()].slice(0, MOST_SHOWN);
+  return Promise.all(
+    newest.map(async ([execution]) => {
+      const key = `${execution.id} ${execution.end_time}`;
+      if (!known.has(key)) {
+        /** @type {Summaries} */
+        const { steps } = await get(path`executions/${execution.id}/summary`);
+        known.set(key, steps.at(-1)?.failures ?? []);
+      }
+      return { execution, causes: known.get(key) ?? [] };
+    }),
+  );
+}
+
+/** @param {List<Execution>} running @param {Execution | undefined} failed @param {Job | undefined} next @param {Capacity[]} capacities */
+function headlines(running, failed, next, capacities) {
+  const left = running.items.reduce((sum, it) => sum + lastStep(it).tally.active, 0);
+  const held = capacities.filter((it) => it.stage !== "none" || it.paused || it.surge_ends).map((it) => it.name);
+  return figures([
+    {
+      label: "Running",
+      value: number(running.items.length) + (running.next ? "+" : ""),
+      note: `${counted(left, "target")} to go`,
+      href: link("executions", { state: "active" }),
+    },
+    {
+      label: "Last failure",
+      value: failed ? relative(failed.end_time ?? failed.create_time) : "None",
+      note: failed ? titleOf(failed) : "in all of history",
+      href: link("executions", { state: "failed" }),
+    },
+    {
+      label: "Next run",
+      value: next ? relative(next.next_runs[0]) : "None",
+      note: next?.name ?? "Nothing is scheduled",
+      href: link("jobs"),
+    },
+    {
+      label: "Throttled capacities",
+      value: `${held.length} of ${capacities.length}`,
+      note: some(held, 2) || "All admit new work",
+      href: link("capacities"),
+    },
+  ]);
+}
+
+/** @param {Execution[]} running */
+function runningCard(running) {
+  if (!running.length)
+    return card("Running now", {}, empty("pulse", "Nothing is running", "Executions appear here as they start."));
+  return card(
+    "Running now",
+    { actions: anchor("View all", link("executions", { state: "active" })) },
+    table(running.slice(0, 2 * MOST_SHOWN), [
+      { title: "Execution", class: "grow", cell: nameCell },
+      { title: "State", class: "wide", cell: (it) => state(it.lifecycle) },
+      { title: "Targets", cell: (it) => progress(lastStep(it).tally) },
+      { title: "So far", class: "number wide", cell: took },
+    ]),
+  );
+}
+
+/** @param {{ execution: Execution, causes: FailureGroup[] }[]} failures */
+function failuresCard(failures) {
+  if (!failures.length)
+    return card(
+      "Recent failures",
+      {},
+      empty("check", "Nothing has failed", "Failures appear here, with their causes."),
+    );
+  return card(
+    "Recent failures",
+    { actions: anchor("View all", link("executions", { state: "failed" })) },
+    h(
+      "ul.items",
+      {},
+      failures.map(({ execution, causes }) =>
+        h(
+          "li",
+          {},
+          h(
+            "div.item-text",
+            {},
+            h(
+              "div.row.apart",
+              {},
+              h(
+                "div.row",
+                {},
+                mark(execution.lifecycle),
+                h("a.name", { href: executionLink(execution.id) }, titleOf(execution)),
+              ),
+              h("span.muted.small", {}, when(execution.end_time ?? execution.create_time)),
+            ),
+            causes
+              .slice(0, 3)
+              .map(({ count, error }) =>
+                h(
+                  "p.line.indented.small",
+                  {},
+                  `${causeOf(error)} on ${counted(count, "target")} `,
+                  h("code.muted", {}, error.message),
+                ),
+              ),
+            causes.length > 3 && h("p.indented.muted.small", {}, `and ${counted(causes.length - 3, "other cause")}`),
+          ),
+        ),
+      ),
+    ),
+  );
+}
+
+/** @param {Job[]} next @param {number} jobCount */
+function nextCard(next, jobCount) {
+  const none = jobCount
+    ? empty("calendar", "Nothing is scheduled", "Give a job a schedule, or enable one that has one.")
+    : noJobs();
+  return card(
+    "Up next",
+    {},
+    !next.length
+      ? none
+      : table(next.slice(0, MOST_SHOWN), [
+          { title: "Job", class: "grow", cell: (job) => anchor(job.name, jobLink(job.name)) },
+          { title: "Schedule", class: "wide muted", cell: (job) => job.schedule },
+          { title: "Next run", class: "number", cell: (job) => when(job.next_runs[0]) },
+        ]),
+  );
+}
+
+/** @param {Capacity[]} capacities */
+function capacitiesCard(capacities) {
+  return card(
+    "Capacity",
+    {},
+    h(
+      "ul.items",
+      {},
+      capacities.map((it) =>
+        h(
+          "li",
+          {},
+          h(
+            "div.item-text",
+            {},
+            h("div.row.apart", {}, h("a.name", { href: capacityLink(it.name) }, it.name), capacityState(it)),
+            h(
+              "p.muted.small",
+              {},
+              it.size ? `${it.size} · ${percent(it.utilisation)} utilisation` : "It meters, and does not throttle.",
+            ),
+            it.size && meters(it),
+          ),
+        ),
+      ),
+    ),
+  );
+}
+
+/** @param {Agent[]} agents */
+function agentsCard(agents) {
+  if (!agents.length)
+    return card("Agents", {}, empty("warning", "No agent is alive", "No job runs until one joins the job database."));
+  return card(
+    "Agents",
+    {},
+    table(agents, [
+      {
+        title: "Agent",
+        class: "grow",
+        cell: (it) => twoLines(h("code", {}, it.id), [it.started_by, ", ", when(it.start_time)]),
+      },
+      { title: "Concurrency", class: "number", cell: (it) => number(it.concurrency) },
+    ]),
+  );
+}

@@ -1,0 +1,201 @@
+// Ask the fleet: a read-only query on a group, with its merged rows and who did not answer.
+
+import { asApiError, download, get, may, path, post, session } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { counted, number, sentence, took } from "../lib/format.js";
+import { go, link, redraw } from "../lib/router.js";
+import { anchor, button, card, empty, heading, notice, padded, table } from "../parts/basics.js";
+import { attempt } from "../parts/dialogs.js";
+import { cancelButton, executionLink, lastStep, shortId } from "../parts/executions.js";
+import { failureGroups } from "../parts/failures.js";
+import { icon } from "../parts/icons.js";
+import { progress, total } from "../parts/states.js";
+import { waitsCard } from "./execution/waits.js";
+import { noGroups } from "./groups.js";
+
+const SHOWN_ROWS = 200;
+
+/** It outlives a look at another page. The SQL stays out of the address, as it may hold what is private. */
+const form = { sql: "", workspace: "", error: "" };
+
+/** @returns {{ fleet?: Fleet, of: string, answer?: Child }} */
+const loaded = () => ({ of: "" });
+
+/** @type {LoadView} */
+export async function query({ query: { group, execution: id }, keep }) {
+  const title = "Ask the fleet";
+  const head = heading({
+    title,
+    about: "Run a read-only query on every database of a group, and get one merged result.",
+  });
+  if (!may("editor"))
+    return {
+      title,
+      draw: () => [
+        head,
+        h("div.card", {}, empty("terminal", "This takes the editor role", "Ask an admin for another token.")),
+      ],
+    };
+  const known = keep(loaded);
+  /** @type {[Fleet, Execution | null]} */
+  const [fleet, execution] = await Promise.all([known.fleet ?? get("fleet"), id ? get(path`executions/${id}`) : null]);
+  const of = `${id} ${execution?.end_time}`;
+  const answer = execution && (known.of === of ? known.answer : await loadAnswer(execution));
+  Object.assign(known, { fleet, of: answer && execution?.end_time ? of : "", answer });
+  const groups = Object.keys(fleet.target_groups ?? {});
+  return {
+    title,
+    refreshAfter: execution && !known.of ? 200 : undefined,
+    draw: () => [
+      head,
+      h("div.card", {}, groups.length ? queryForm(groups, group ?? groups[0], fleet) : noGroups(fleet)),
+      answer,
+    ],
+  };
+}
+
+/** @param {string[]} groups @param {string} group @param {Fleet} fleet */
+function queryForm(groups, group, fleet) {
+  const own = session.caller?.workspaces ?? [];
+  const workspaces = own.length ? own : [...new Set(["default", ...Object.keys(fleet.workspaces ?? {})])];
+  const workspace = form.workspace || workspaces[0];
+  const run = async () => {
+    try {
+      /** @type {Execution} */
+      const { id } = await post("executions", { targets: [group], sql: form.sql, mode: "read-only", workspace });
+      form.error = "";
+      go(link("query", { group, execution: id }));
+    } catch (error) {
+      form.error = sentence(asApiError(error).message);
+    }
+  };
+  /** @param {string} id @param {string} label @param {string[]} options @param {string} value @param {(value: string) => void} choose */
+  const choice = (id, label, options, value, choose) =>
+    h(
+      "div.field",
+      {},
+      h("label", { for: id }, label),
+      h(
+        "select",
+        { id, value, onchange: (event) => choose(event.currentTarget.value) },
+        options.map((it) => h("option", { value: it }, it)),
+      ),
+    );
+  /** @param {Partial<typeof form>} changes */
+  const change = (changes) => {
+    Object.assign(form, changes);
+    redraw();
+  };
+  return h(
+    "form.padded.stack",
+    {
+      onsubmit(event) {
+        event.preventDefault();
+        if (event.submitter) attempt(run, event.submitter);
+      },
+    },
+    h(
+      "div.fields",
+      {},
+      choice("group", "Target group", groups, group, (name) => go(link("query", { group: name }))),
+      workspaces.length > 1 &&
+        choice("workspace", "Workspace", workspaces, workspace, (name) => change({ workspace: name })),
+    ),
+    h(
+      "div.field",
+      {},
+      h("label", { for: "sql" }, "SQL"),
+      h("textarea.sql", {
+        id: "sql",
+        value: form.sql,
+        required: true,
+        spellcheck: "false",
+        placeholder: "select count(*) as users from users",
+        "aria-invalid": form.error ? "true" : null,
+        "aria-describedby": "sql-error",
+        oninput: (event) => {
+          form.sql = event.currentTarget.value;
+        },
+        onkeydown: (event) =>
+          event.key === "Enter" && (event.ctrlKey || event.metaKey) ? document.getElementById("run")?.click() : true,
+      }),
+      h("p.field-error", { id: "sql-error", role: "alert" }, form.error),
+    ),
+    h(
+      "div.row",
+      {},
+      h("button.button.primary", { id: "run" }, icon("play"), "Run query"),
+      h("span.muted.small.wide", {}, "or Ctrl+Enter"),
+    ),
+  );
+}
+
+/** Nothing for the moment between an execution's end and its rows. @param {Execution} execution */
+async function loadAnswer(execution) {
+  const { id } = execution;
+  const { tally, preview, warnings } = lastStep(execution);
+  if (!execution.end_time) {
+    /** @type {List<Wait>} */
+    const waits = await get(path`executions/${id}/waits`);
+    return [
+      card("Running", { about: preview, actions: cancelButton(execution) }, padded(progress(tally))),
+      waitsCard(waits.items),
+    ];
+  }
+  const [rows, { steps }] = await Promise.all([
+    /** @type {Promise<RowsPreview>} */ (get(path`executions/${id}/preview`, { limit: SHOWN_ROWS })).catch(asApiError),
+    /** @type {Promise<Summaries>} */ (get(path`executions/${id}/summary`)),
+  ]);
+  if (rows instanceof Error && rows.status === 409) return null;
+  if (rows instanceof Error && rows.status !== 404) throw rows;
+  const about = [
+    `${number(tally.succeeded)} of ${counted(total(tally), "target")} answered in ${took(execution)} · `,
+    anchor(shortId(id), executionLink(id)),
+    " · ",
+    h("code", {}, preview),
+  ];
+  return [
+    warnings.map((warning) => notice("warn", sentence(warning))),
+    // A retry's result would hold only the rows of the targets that it ran.
+    steps[0].failures.length > 0 && card("Did not answer", {}, failureGroups(execution, 1, steps[0].failures, false)),
+    rows instanceof Error
+      ? card("Rows", { about }, empty("clock", "The rows are gone", `${sentence(rows.message)} Run the query again.`))
+      : rowsCard(id, rows, about),
+  ];
+}
+
+/** @param {string} id @param {RowsPreview} result @param {Child} about */
+function rowsCard(id, { rows, columns, first_rows, with_more_results, with_missing_columns }, about) {
+  if (!rows) return card("Rows", { about }, empty("search", "No rows", "No target returned any."));
+  /** @param {string} label @param {string} format */
+  const save = (label, format) =>
+    button(label, () => download(path`executions/${id}/rows`, { format }, `sqlfleet-${shortId(id)}.${format}`), {
+      icon: "download",
+    });
+  const notes = [
+    first_rows.length < rows
+      ? `The first ${number(first_rows.length)} of ${counted(rows, "row")}. A download has them all.`
+      : `${counted(rows, "row")}.`,
+    with_more_results > 0 && `Only the first result is shown of ${counted(with_more_results, "target")} with several.`,
+    with_missing_columns > 0 && `Columns that ${counted(with_missing_columns, "target")} lacked are NULL.`,
+  ];
+  /** @param {number} at */
+  const isNumeric = (at) => first_rows.every((row) => /^-?[\d.]+$/.test(row[at] ?? "0"));
+  return card(
+    "Rows",
+    { about, actions: [save("Excel", "xlsx"), save("JSON", "json")] },
+    h(
+      "div.rows",
+      { tabindex: 0 },
+      table(
+        first_rows,
+        columns.map((title, at) => ({
+          title,
+          class: isNumeric(at) ? "number" : "",
+          cell: (row) => row[at] ?? h("i.muted", {}, "NULL"),
+        })),
+      ),
+    ),
+    h("div.card-foot.muted.small", {}, notes.filter(Boolean).join(" ")),
+  );
+}

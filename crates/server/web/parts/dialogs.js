@@ -1,0 +1,77 @@
+// What stands above the page: questions, brief messages and tips.
+
+import { asApiError } from "../lib/api.js";
+import { h, render } from "../lib/dom.js";
+import { sentence } from "../lib/format.js";
+import { refresh } from "../lib/router.js";
+import { icon } from "./icons.js";
+
+const TOAST_LASTS = 5000;
+
+const [toasts, tip] = ["toasts", "tip"].map((className) =>
+  document.body.appendChild(Object.assign(document.createElement("div"), { className })),
+);
+toasts.role = "status";
+addEventListener("hashchange", hideTip);
+
+/** An error stays until it is dismissed. @param {string} message @param {"good" | "bad"} tone */
+export function toast(message, tone = "good") {
+  const holder = toasts.appendChild(document.createElement("div"));
+  const dismiss = h("button.button.quiet", { "aria-label": "Dismiss", onclick: () => holder.remove() }, icon("close"));
+  render(holder, h(`div.toast.${tone}`, {}, icon(tone === "good" ? "check" : "warning"), h("p", {}, message), dismiss));
+  if (tone === "good") setTimeout(() => holder.remove(), TOAST_LASTS);
+}
+
+/** Runs what a button stands for, one at a time, and shows what came of it. @param {() => unknown} action @param {HTMLElement} control */
+export async function attempt(action, control) {
+  if (control.ariaDisabled) return;
+  control.ariaDisabled = "true";
+  try {
+    await action();
+  } catch (error) {
+    toast(sentence(asApiError(error).message), "bad");
+  } finally {
+    control.ariaDisabled = null;
+  }
+  await refresh();
+}
+
+/**
+ * Without a `verb` it only informs.
+ * @param {string} title @param {Child} content @param {{ verb?: string, isDangerous?: boolean }} choice
+ * @returns {Promise<boolean>}
+ */
+export function ask(title, content, { verb, isDangerous } = {}) {
+  const dialog = document.body.appendChild(document.createElement("dialog"));
+  Object.assign(dialog, { className: "question", ariaLabel: title });
+  render(dialog, [
+    h("h2", {}, title),
+    h("div.stack", {}, content),
+    h(
+      "div.row",
+      {},
+      h("button.button", { autofocus: true, onclick: () => dialog.close() }, verb ? "Go back" : "Close"),
+      verb &&
+        h("button.button", { class: isDangerous ? "danger" : "primary", onclick: () => dialog.close("yes") }, verb),
+    ),
+  ]);
+  dialog.showModal();
+  return new Promise((resolve) => {
+    dialog.onclose = () => {
+      dialog.remove();
+      resolve(dialog.returnValue === "yes");
+    };
+  });
+}
+
+/** @param {MouseEvent} event @param {Child} content */
+export function showTip({ clientX, clientY }, content) {
+  render(tip, content);
+  const left = Math.max(8, Math.min(clientX + 14, innerWidth - tip.offsetWidth - 24));
+  const top = clientY + tip.offsetHeight + 24 > innerHeight ? clientY - tip.offsetHeight - 12 : clientY + 16;
+  tip.style.translate = `${left}px ${top}px`;
+}
+
+export function hideTip() {
+  tip.replaceChildren();
+}

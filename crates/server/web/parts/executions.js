@@ -1,0 +1,119 @@
+// Executions in lists, and what can be done to them.
+
+import { get, may, path, post } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { counted, some, took } from "../lib/format.js";
+import { link } from "../lib/router.js";
+import { anchor, button, notice, table, twoLines, when } from "./basics.js";
+import { ask, toast } from "./dialogs.js";
+import { progress, state } from "./states.js";
+
+/** @param {string} id @param {Query} query */
+export function executionLink(id, query = {}) {
+  return link(path`executions/${id}`, query);
+}
+
+/** @param {string} id */
+export function shortId(id) {
+  return id.slice(0, 8);
+}
+
+/** @param {Execution} execution */
+export function lastStep({ steps }) {
+  return steps[steps.length - 1];
+}
+
+/** @param {Execution} execution */
+export function titleOf(execution) {
+  return execution.job ?? (lastStep(execution).mode === "read-only" ? "Ad hoc query" : "Ad hoc script");
+}
+
+/** @param {Execution} execution */
+export function nameCell(execution) {
+  const { id, job, steps, step_count } = execution;
+  const detail = job ? step_count > 1 && `step ${steps.length} of ${step_count}` : lastStep(execution).preview;
+  return twoLines(anchor(titleOf(execution), executionLink(id)), [
+    h("code", {}, shortId(id)),
+    detail && ` · ${detail}`,
+  ]);
+}
+
+/** @param {Execution[]} executions */
+export function executionTable(executions) {
+  return table(executions, [
+    { title: "Execution", class: "grow", cell: nameCell },
+    { title: "State", cell: (it) => state(it.lifecycle) },
+    { title: "Targets", class: "wide", cell: (it) => progress(lastStep(it).tally) },
+    { title: "Took", class: "number wide", cell: took },
+    { title: "Started", class: "number", cell: (it) => twoLines(when(it.create_time), it.started_by) },
+  ]);
+}
+
+/** @param {Execution} execution */
+function maySteer({ job }) {
+  return may(job ? "operator" : "editor");
+}
+
+/** @param {Execution} execution */
+export function cancelButton(execution) {
+  const cancel = async () => {
+    const what =
+      "Running scripts are ended at their servers, and waiting targets don't start. What has committed stays.";
+    if (
+      !(await ask(`Cancel ${titleOf(execution)}?`, h("p", {}, what), { verb: "Cancel execution", isDangerous: true }))
+    )
+      return;
+    /** @type {{ was_active: boolean }} */
+    const { was_active } = await post(path`executions/${execution.id}/cancel`);
+    toast(was_active ? "Canceling. It ends once its scripts have stopped." : "It had already ended.");
+  };
+  return !execution.end_time && maySteer(execution) && button("Cancel", cancel, { icon: "stop" });
+}
+
+/** For all that did not succeed, or for one group of the last step. @param {Execution} execution @param {FailureGroup} [group] */
+export function retryButton(execution, group) {
+  const hasFailed = ["Failed", "TimedOut", "Canceled"].includes(execution.lifecycle);
+  const isOffered = hasFailed && maySteer(execution) && group?.error.cause !== "overlap";
+  const label = group ? `Retry ${counted(group.count, "target")}` : "Retry";
+  return (
+    isOffered && button(label, () => retry(execution, group?.key), { icon: "retry", class: group ? "" : "primary" })
+  );
+}
+
+/** @param {Execution} execution @param {string | undefined} group */
+async function retry({ id, steps, step_count }, group) {
+  const route = path`executions/${id}/retry`;
+  /** @type {RetryPreview} */
+  const { has_work, targets, uncertain } = await get(route, { group });
+  if (!has_work && !uncertain) return ask("Nothing to retry", h("p", {}, "None of these targets is left to run."));
+  let repeat_uncertain = false;
+  const names = some(
+    targets.slice(0, 5).map(([, database]) => database),
+    5,
+    targets.length,
+  );
+  const content = [
+    targets.length > 0 && h("p", {}, `The script runs again on ${counted(targets.length, "target")}: ${names}.`),
+    steps.length < step_count && h("p", {}, "The job's remaining steps follow, once this one has no failure left."),
+    uncertain > 0 && [
+      notice(
+        "warn",
+        `On ${counted(uncertain, "target")} some of the script has committed, or may have. To repeat it there can write twice.`,
+      ),
+      h(
+        "label.check",
+        {},
+        h("input", {
+          type: "checkbox",
+          onchange: (event) => {
+            repeat_uncertain = event.currentTarget.checked;
+          },
+        }),
+        "Repeat it there too",
+      ),
+    ],
+  ];
+  if (!(await ask("Retry this execution?", content, { verb: "Retry" }))) return;
+  if (!has_work && !repeat_uncertain) return toast("Nothing was repeated.");
+  await post(route, { group, repeat_uncertain });
+}

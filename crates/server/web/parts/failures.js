@@ -1,0 +1,36 @@
+import { h } from "../lib/dom.js";
+import { number, some } from "../lib/format.js";
+import { anchor } from "./basics.js";
+import { failure } from "./code.js";
+import { executionLink, retryButton } from "./executions.js";
+
+/** One step's failures, by cause. @param {Execution} execution @param {number} step @param {FailureGroup[]} groups @param {boolean} offersRetry */
+export function failureGroups(execution, step, groups, offersRetry) {
+  return h(
+    "ul.items",
+    {},
+    groups.map((group) => {
+      const names = some(
+        group.examples.map(([, database]) => database),
+        3,
+        group.count,
+      );
+      return h(
+        "li",
+        { key: group.key },
+        h(
+          "div.item-text",
+          {},
+          failure(group.error, h("span.badge.bad", {}, number(group.count))),
+          h(
+            "p.muted.small",
+            {},
+            anchor(names, executionLink(execution.id, { step, cause: group.key })),
+            ` on ${some(group.servers, 3)}`,
+          ),
+        ),
+        offersRetry && retryButton(execution, group),
+      );
+    }),
+  );
+}

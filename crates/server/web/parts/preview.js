@@ -1,0 +1,30 @@
+import { h } from "../lib/dom.js";
+import { counted, sentence, some } from "../lib/format.js";
+import { notice } from "./basics.js";
+import { ask } from "./dialogs.js";
+
+const MOST_NAMES = 200;
+
+/** Shows what some rules reach at this moment. @param {Preview} preview */
+export function showTargets({ servers, left_out, unresolved, warnings }) {
+  const count = servers.reduce((sum, server) => sum + server.databases.length, 0);
+  /** @param {string} title @param {string} size @param {string[]} names */
+  const part = (title, size, names) =>
+    h(
+      "details.names",
+      { open: servers.length <= 3 },
+      h("summary", {}, h("strong", {}, title), h("span.muted", {}, ` ${size}`)),
+      h("p.small", {}, some(names, MOST_NAMES)),
+    );
+  return ask(`${counted(count, "target")} on ${counted(servers.length, "server")}`, [
+    unresolved.map(({ what, error }) => notice("bad", `${what}: ${error.message}`)),
+    warnings.map((warning) => notice("warn", sentence(warning))),
+    servers.map(({ name, databases }) => part(name, counted(databases.length, "target"), databases)),
+    left_out.length > 0 &&
+      part(
+        "Left out",
+        counted(left_out.length, "database"),
+        left_out.map((it) => `${it.server}/${it.database} (${it.reason})`),
+      ),
+  ]);
+}
