@@ -4,7 +4,7 @@
 servers:
   eu-west: { url: "sqlite:eu-west", weight: 100 }
   us-east: { url: "sqlite:us-east", weight: 100 }
-  ap-south: { url: "sqlite:ap-south", weight: 100, max_connections: 1 }
+  ap-south: { url: "sqlite:ap-south", weight: 100, max_connections: 4 }
   warehouse: { url: "sqlite:." }
 
 target_groups:

@@ -66,11 +66,10 @@ pub fn demo(context: &Context, folder: &Path, listen: Option<SocketAddr>) -> Out
     drop(backend);
     say(format_args!(
         "
-In another terminal, find the tenants that missed a migration, see how each failed, and mend them:
+In another terminal, find the tenants that missed a migration, and mend them:
 
   export SQLFLEET_JOB_DB='{}'
   sqlfleet query tenants -c 'select count(distinct locale) as locales from users'
-  sqlfleet execution show last --failed
   sqlfleet exec vets -c 'alter table users add column locale text'
 
 An agent now runs the jobs of fleet.yaml, until Ctrl-C. Remove the folder when you are done.

@@ -14,7 +14,7 @@ pub const COUNT: usize = PLACES.len() * TRADES.len();
 /// Folders, each with how many of the places it has.
 const SERVERS: [(&str, usize); 3] = [("eu-west", 9), ("us-east", 7), ("ap-south", 4)];
 const BILLED_TWICE: [&str; 4] = ["cedar-b", "fjord-legal", "maple-p", "summit-garage"];
-const BUSY: [&str; 3] = ["eu-west/copper-freight.db", "us-east/harbor-cycles.db", "ap-south/river-books.db"];
+const BUSY: [&str; 3] = ["eu-west/copper-freight.db", "us-east/harbor-cycles.db", "us-east/maple-books.db"];
 const BUSY_FOR: Duration = Duration::from_secs(45);
 const IDLE_FOR: Duration = Duration::from_secs(15);
 

@@ -24,7 +24,7 @@ fn an_apply_that_is_based_on_an_older_definition_changes_nothing() {
     assert!(save("select 3", &seen).is(409).body.contains("changed since"));
     assert!(save("select 3", &Value::Null).is(409).body.contains("exists already"));
     let diff = api.get(&token, "/v1/jobs/j/diff").json()["diff"].as_str().unwrap().to_owned();
-    assert!(diff.contains("-   sql: select 1\n+   sql: select 2\n"), "{diff}");
+    assert!(diff.contains("sql: select 1 }\n+ - { name: only, target_group: tenants, sql: select 2 }"), "{diff}");
     let converted = api.post(&token, "/v1/fleet/convert", json!({"text": "{a: 007, b: 7, c: false, d: no}"})).json();
     assert_eq!(converted["json"], json!({"a": "007", "b": 7, "c": false, "d": "no"}));
 }

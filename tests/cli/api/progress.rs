@@ -120,7 +120,7 @@ fn a_databases_history_has_each_step_that_reached_it_wherever_it_stood_in_the_pl
         assert_eq!(each(&whole(&tenants.names[5]), "place"), json!([7, 7, 4, 6]));
         assert_eq!(whole(&others.names[0]), json!([]));
         assert_eq!(
-            each(&api.get(token, "/v1/databases?name=5_").json()["items"], "database"),
+            each(&api.get(token, "/v1/databases?name=_005_").json()["items"], "database"),
             json!([tenants.names[13]])
         );
         assert_eq!(api.get(token, "/v1/executions/last/script").json()["lines"], json!([]));

@@ -54,7 +54,7 @@ export function relative(time) {
   /** @type {[number, string]} */
   const [size, unit] =
     seconds < 60 ? [1, "s"] : seconds < 3600 ? [60, "min"] : seconds < 172_800 ? [3600, "h"] : [86_400, "days"];
-  const length = `${Math.floor(seconds / size)} ${unit}`;
+  const length = unit === "h" && seconds < 21_600 ? duration(seconds * 1000) : `${Math.floor(seconds / size)} ${unit}`;
   return ahead > 0 ? `in ${length}` : `${length} ago`;
 }
 

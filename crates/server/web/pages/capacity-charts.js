@@ -5,6 +5,8 @@ import { card, empty, padded } from "../parts/basics.js";
 import { chart } from "../parts/chart.js";
 import { WINDOWS } from "../parts/states.js";
 
+const FEWEST_SLOTS = 20;
+
 /** A `slot` is the seconds that one bar stands for. */
 export const RANGES = [
   { name: "30m", title: "30 min", seconds: 1800, slot: 30 },
@@ -27,8 +29,11 @@ export function capacityCharts({ size, time }, timepoints, range, at) {
     ];
   /** @param {Time} time */
   const slotOf = (time) => Math.floor(Date.parse(time) / 1000 / range.slot);
-  const [length, bySlot] = [range.seconds / range.slot, new Map(timepoints.map((it) => [slotOf(it.time), it]))];
-  const first = Math.max(slotOf(time), ...bySlot.keys()) - length + 1;
+  const bySlot = new Map(timepoints.map((it) => [slotOf(it.time), it]));
+  const last = Math.max(slotOf(time), ...bySlot.keys());
+  // What is idle at the start is left out.
+  const length = Math.max(FEWEST_SLOTS, last - Math.min(...bySlot.keys()) + 1);
+  const first = last - length + 1;
   const slots = Array.from({ length }, (_, slot) => bySlot.get(first + slot));
   /** @param {number} slot */
   const tick = (slot) => {

@@ -49,11 +49,12 @@ export async function job({ name, query }) {
         ],
         [scheduleCard(it), versionsCard(it, to)],
       ),
-      card(
-        from ? `Changes from version ${from} to ${to}` : `Steps of version ${to}`,
-        {},
-        h("div.padded", { key: to, drawn: (element) => query.version && reveal(element) }, changes),
-      ),
+      (from > 0 || query.version) &&
+        card(
+          from ? `Changes from version ${from} to ${to}` : `Steps of version ${to}`,
+          {},
+          h("div.padded", { key: to, drawn: (element) => query.version && reveal(element) }, changes),
+        ),
     ],
   };
 }

@@ -19,22 +19,24 @@ import {
 } from "../parts/basics.js";
 import { ask } from "../parts/dialogs.js";
 import { executionLink, lastStep, nameCell, titleOf } from "../parts/executions.js";
-import { capacityState, causeOf, mark, meters, progress, state } from "../parts/states.js";
+import { capacityState, causeOf, failedCount, mark, meters, progress, state } from "../parts/states.js";
 import { capacityLink } from "./capacities.js";
 import { jobLink, noJobs } from "./jobs.js";
 
 const MOST_RUNNING = 50;
 const MOST_SHOWN = 5;
 
-/** By execution and end, which together never change. @returns {Map<string, FailureGroup[]>} */
+/** By execution, with how it stood when they were read. @returns {Map<string, { of: string, causes: FailureGroup[] }>} */
 const knownCauses = () => new Map();
 
 /** @type {LoadView} */
 export async function overview(route) {
+  /** @type {Promise<List<Execution>>} */
+  const active = get("executions", { state: "active", limit: MOST_RUNNING });
   /** @type {[List<Execution>, Awaited<ReturnType<typeof recentFailures>>, Job[], Agents, List<Capacity>]} */
   const [running, failures, jobs, agents, { items: capacities }] = await Promise.all([
-    get("executions", { state: "active", limit: MOST_RUNNING }),
-    recentFailures(route.keep(knownCauses)),
+    active,
+    recentFailures(active, route.keep(knownCauses)),
     getAll("jobs"),
     get("agents"),
     get("capacities"),
@@ -71,20 +73,24 @@ async function resume() {
     await post("schedules/resume");
 }
 
-/** The newest of each job, so that one which keeps failing hides no other. @param {Map<string, FailureGroup[]>} known */
-async function recentFailures(known) {
-  /** @type {List<Execution>} */
-  const { items } = await get("executions", { state: "failed", limit: 30 });
-  const newest = [...Map.groupBy(items, (it) => it.job ?? it.id).values()].slice(0, MOST_SHOWN);
+/**
+ * Those that still run come first. Each job comes once, so that one which keeps failing hides no other.
+ * @param {Promise<List<Execution>>} active @param {ReturnType<typeof knownCauses>} known
+ */
+async function recentFailures(active, known) {
+  /** @type {[List<Execution>, List<Execution>]} */
+  const [running, ended] = await Promise.all([active, get("executions", { state: "failed", limit: 30 })]);
+  const all = [...running.items.filter((it) => failedCount(lastStep(it).tally) > 0), ...ended.items];
+  const newest = [...Map.groupBy(all, (it) => it.job ?? it.id).values()].slice(0, MOST_SHOWN);
   return Promise.all(
     newest.map(async ([execution]) => {
-      const key = `${execution.id} ${execution.end_time}`;
-      if (!known.has(key)) {
+      const of = `${execution.end_time} ${failedCount(lastStep(execution).tally)}`;
+      if (known.get(execution.id)?.of !== of) {
         /** @type {Summaries} */
         const { steps } = await get(path`executions/${execution.id}/summary`);
-        known.set(key, steps.at(-1)?.failures ?? []);
+        known.set(execution.id, { of, causes: steps.at(-1)?.failures ?? [] });
       }
-      return { execution, causes: known.get(key) ?? [] };
+      return { execution, causes: known.get(execution.id)?.causes ?? [] };
     }),
   );
 }
@@ -102,7 +108,7 @@ function headlines(running, failed, next, capacities) {
     },
     {
       label: "Last failure",
-      value: failed ? relative(failed.end_time ?? failed.create_time) : "None",
+      value: !failed ? "None" : failed.end_time ? relative(failed.end_time) : "Now",
       note: failed ? titleOf(failed) : "in all of history",
       href: link("executions", { state: "failed" }),
     },
@@ -167,7 +173,7 @@ function failuresCard(failures) {
                 mark(execution.lifecycle),
                 h("a.name", { href: executionLink(execution.id) }, titleOf(execution)),
               ),
-              h("span.muted.small", {}, when(execution.end_time ?? execution.create_time)),
+              h("span.muted.small", {}, execution.end_time ? when(execution.end_time) : "Still running"),
             ),
             causes
               .slice(0, 3)

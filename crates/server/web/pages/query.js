@@ -39,6 +39,7 @@ export async function query({ query: { group, execution: id }, keep }) {
   const known = keep(loaded);
   /** @type {[Fleet, Execution | null]} */
   const [fleet, execution] = await Promise.all([known.fleet ?? get("fleet"), id ? get(path`executions/${id}`) : null]);
+  if (execution && !known.fleet) form.sql ||= await wholeScript(execution.id);
   const of = `${id} ${execution?.end_time}`;
   const answer = execution && (known.of === of ? known.answer : await loadAnswer(execution));
   Object.assign(known, { fleet, of: answer && execution?.end_time ? of : "", answer });
@@ -52,6 +53,13 @@ export async function query({ query: { group, execution: id }, keep }) {
       answer,
     ],
   };
+}
+
+/** For a link to a result. It is empty unless the agent gave all of it, as it cuts long lines. @param {string} id */
+async function wholeScript(id) {
+  /** @type {Excerpt} */
+  const { lines, line_count } = await get(path`executions/${id}/script`);
+  return lines.length === line_count && lines.every((line) => line.length < 1000) ? lines.join("\n") : "";
 }
 
 /** @param {string[]} groups @param {string} group @param {Fleet} fleet */

@@ -1,9 +1,10 @@
 import { h } from "../lib/dom.js";
-import { counted, sentence, some } from "../lib/format.js";
+import { counted, number, sentence } from "../lib/format.js";
 import { notice } from "./basics.js";
 import { ask } from "./dialogs.js";
 
-const MOST_NAMES = 200;
+const MOST_NAMES = 500;
+const MOST_TO_OPEN = 500;
 
 /** Shows what some rules reach at this moment. @param {Preview} preview */
 export function showTargets({ servers, left_out, unresolved, warnings }) {
@@ -11,10 +12,15 @@ export function showTargets({ servers, left_out, unresolved, warnings }) {
   /** @param {string} title @param {string} size @param {string[]} names */
   const part = (title, size, names) =>
     h(
-      "details.names",
-      { open: servers.length <= 3 },
+      "details",
+      { open: count <= MOST_TO_OPEN },
       h("summary", {}, h("strong", {}, title), h("span.muted", {}, ` ${size}`)),
-      h("p.small", {}, some(names, MOST_NAMES)),
+      h(
+        "ul.names.small",
+        {},
+        names.slice(0, MOST_NAMES).map((name) => h("li", {}, name)),
+        names.length > MOST_NAMES && h("li.muted", {}, `and ${number(names.length - MOST_NAMES)} more`),
+      ),
     );
   return ask(`${counted(count, "target")} on ${counted(servers.length, "server")}`, [
     unresolved.map(({ what, error }) => notice("bad", `${what}: ${error.message}`)),

@@ -113,8 +113,13 @@ export function total(tally) {
 }
 
 /** @param {Tally} tally */
+export function failedCount(tally) {
+  return tally.failed + tally.timed_out;
+}
+
+/** @param {Tally} tally */
 export function progress(tally) {
-  const [all, failed] = [total(tally), tally.failed + tally.timed_out];
+  const [all, failed] = [total(tally), failedCount(tally)];
   const parts = Object.entries({
     good: tally.succeeded,
     bad: failed,

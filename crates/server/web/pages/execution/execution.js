@@ -8,12 +8,14 @@ import { anchor, card, facts, heading, notice, padded, tabs } from "../../parts/
 import { script } from "../../parts/code.js";
 import { cancelButton, executionLink, retryButton, shortId, titleOf } from "../../parts/executions.js";
 import { failureGroups } from "../../parts/failures.js";
-import { mark, progress, state } from "../../parts/states.js";
+import { mark, progress, state, total } from "../../parts/states.js";
 import { jobLink } from "../jobs.js";
 import { mapCard } from "./map.js";
 import { loadTarget } from "./target.js";
 import { timelineCard } from "./timeline.js";
 import { waitsCard } from "./waits.js";
+
+const MOST_IN_MAP_ABOVE = 2000;
 
 /** @returns {{ of: string, parts?: [TargetMap, Excerpt] }} */
 const lastRead = () => ({ of: "" });
@@ -34,6 +36,15 @@ export async function execution(route) {
     excerpt.line_count > excerpt.lines.length
       ? ` · the first ${excerpt.lines.length} of ${excerpt.line_count} lines`
       : "";
+  const troubles = () => [
+    waitsCard(waits?.items ?? []),
+    map.failures.length > 0 &&
+      card(
+        "Failures",
+        { about: "Grouped by cause." },
+        failureGroups(it, number, map.failures, number === it.steps.length),
+      ),
+  ];
   return {
     title: titleOf(it),
     refreshAfter: it.end_time ? undefined : 500,
@@ -47,14 +58,10 @@ export async function execution(route) {
       h("div.card", {}, padded(summary(it, step))),
       it.step_count > 1 && stepTabs(it, number),
       step.warnings.map((warning) => notice("warn", sentence(warning))),
-      waitsCard(waits?.items ?? []),
-      map.failures.length > 0 &&
-        card(
-          "Failures",
-          { about: "Grouped by cause." },
-          failureGroups(it, number, map.failures, number === it.steps.length),
-        ),
-      mapCard(map, number, route),
+      // A large map would push what needs doing out of sight.
+      total(step.tally) > MOST_IN_MAP_ABOVE
+        ? [troubles(), mapCard(map, number, route)]
+        : [mapCard(map, number, route), troubles()],
       timelineCard(it, map, number, route),
       card(
         "Script",

@@ -22,7 +22,14 @@ export async function loadTarget({ id }, step, place) {
   const close = () => document.querySelector("dialog")?.close();
   return h(
     "dialog.panel",
-    { key: `${step} ${place}`, "aria-label": name, closedby: "any", drawn, onclose: () => amend({ target: null }) },
+    {
+      key: `${step} ${place}`,
+      "aria-label": name,
+      closedby: "any",
+      tabindex: -1,
+      drawn,
+      onclose: () => amend({ target: null }),
+    },
     h(
       "div.panel-head",
       {},
@@ -58,6 +65,7 @@ export async function loadTarget({ id }, step, place) {
 function open(dialog) {
   dialog.dataset.opened = "yes";
   dialog.showModal();
+  dialog.focus();
 }
 
 /** @param {string} title @param {Child} content */
