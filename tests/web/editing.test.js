@@ -31,19 +31,21 @@ test("a group and a job are made with forms, which keep what was typed and mark 
 
   await follow(page, "Jobs");
   await follow(page, "New job");
+  await press(page, "Review and save");
+  await marked(page, "Name");
+  await field(page, "Name").fill("noon");
   await field(page, "Runs").selectOption("By cron expression");
   await field(page, "Cron expression").fill("at noon");
   await field(page, "SQL").fill('select 1 -- one: "1"\n, 2');
   await page.getByText("Limits, retries and output").click();
   await field(page, "Timeout").fill("soon");
   await press(page, "Review and save");
-  for (const label of ["Name", "Cron expression", "Target groups", "Timeout"]) await marked(page, label);
-  assert.equal(await page.locator("[aria-invalid]").count(), 4);
+  for (const label of ["Cron expression", "Target groups", "Timeout"]) await marked(page, label);
+  assert.equal(await page.locator("[aria-invalid]").count(), 3);
   await follow(page, "Overview");
   await heading(page, "Overview");
   await page.goBack();
   assert.equal(await field(page, "Cron expression").inputValue(), "at noon");
-  await field(page, "Name").fill("noon");
   await field(page, "Cron expression").fill("0 12 * * *");
   await field(page, "Timeout").fill("");
   await field(page, "some").check();
