@@ -60,7 +60,7 @@ export async function jobs({ query: { cursor } }) {
                 class: "grow",
                 cell: (job) => twoLines(anchor(job.name, jobLink(job.name)), job.description),
               },
-              { title: "Next run", class: "wide", cell: nextRun },
+              { title: "Next run", class: "wide", cell: scheduleCell },
               { title: "Last runs", cell: lastRuns },
               { title: "", class: "number", cell: (job) => startButton(job, "") },
             ]),
@@ -76,10 +76,17 @@ export async function jobs({ query: { cursor } }) {
   };
 }
 
+/** A run stays due while its capacity rejects it, or schedules are paused. @param {Job} job */
+export function nextRun({ is_due, next_runs: [next] }) {
+  if (!next) return "No run left";
+  return is_due ? "Due" : when(next);
+}
+
 /** @param {Job} job */
-function nextRun({ enabled, schedule, next_runs: [next] }) {
+function scheduleCell(job) {
+  const { enabled, schedule } = job;
   if (!enabled) return badge(["Disabled", "plain", "pause"]);
-  return schedule ? twoLines(next ? when(next) : "No run left", schedule) : h("span.muted", {}, "On demand");
+  return schedule ? twoLines(nextRun(job), schedule) : h("span.muted", {}, "On demand");
 }
 
 /** @param {Job} job @param {string} look */

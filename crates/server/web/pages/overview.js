@@ -21,7 +21,7 @@ import { ask } from "../parts/dialogs.js";
 import { executionLink, lastStep, nameCell, titleOf } from "../parts/executions.js";
 import { capacityState, causeOf, failedCount, mark, meters, progress, state } from "../parts/states.js";
 import { capacityLink } from "./capacities.js";
-import { jobLink, noJobs } from "./jobs.js";
+import { jobLink, nextRun, noJobs } from "./jobs.js";
 
 const MOST_RUNNING = 50;
 const MOST_SHOWN = 5;
@@ -114,7 +114,7 @@ function headlines(running, failed, next, capacities) {
     },
     {
       label: "Next run",
-      value: next ? relative(next.next_runs[0]) : "None",
+      value: next ? nextRun(next) : "None",
       note: next?.name ?? "Nothing is scheduled",
       href: link("jobs"),
     },
@@ -206,7 +206,7 @@ function nextCard(next, jobCount) {
       : table(next.slice(0, MOST_SHOWN), [
           { title: "Job", class: "grow", cell: (job) => anchor(job.name, jobLink(job.name)) },
           { title: "Schedule", class: "wide muted", cell: (job) => job.schedule },
-          { title: "Next run", class: "number", cell: (job) => when(job.next_runs[0]) },
+          { title: "Next run", class: "number", cell: nextRun },
         ]),
   );
 }

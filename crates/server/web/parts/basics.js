@@ -122,7 +122,7 @@ export function figures(all) {
         { href },
         h("span.muted", {}, label),
         h("strong", {}, value),
-        h("span.line.muted.small", {}, note),
+        h("span.muted.small", {}, note),
       ),
     ),
   );

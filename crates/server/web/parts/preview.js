@@ -4,7 +4,7 @@ import { notice } from "./basics.js";
 import { ask } from "./dialogs.js";
 
 const MOST_NAMES = 500;
-const MOST_TO_OPEN = 500;
+const MOST_TO_OPEN = 60;
 
 /** Shows what some rules reach at this moment. @param {Preview} preview */
 export function showTargets({ servers, left_out, unresolved, warnings }) {

@@ -13,7 +13,7 @@ export const LIFECYCLES = {
   WaitingForChildJobExecutions: ["Running", "busy", "spinner"],
   WaitingForRetry: ["Waiting to retry", "warn", "retry"],
   Succeeded: ["Succeeded", "good", "check"],
-  SucceededWithSkipped: ["Some skipped", "warn", "dash"],
+  SucceededWithSkipped: ["Some skipped", "warn", "warning"],
   Failed: ["Failed", "bad", "cross"],
   TimedOut: ["Timed out", "bad", "clock"],
   Canceled: ["Canceled", "plain", "stop"],

@@ -37,7 +37,7 @@ export function mapCard({ servers }, step, { query }) {
   const pitch = states.length <= 600 ? 20 : states.length <= 6000 ? 12 : 8;
   const isCut = servers.length > MOST_SERVERS && !query.servers;
   const shown = isCut ? servers.toSorted((a, b) => b.failed.length - a.failed.length).slice(0, MOST_SERVERS) : servers;
-  const about = `${counted(states.length, "target")} on ${counted(new Set(servers.map((it) => it.name)).size, "server")}.`;
+  const about = `${counted(states.length, "target")} on ${counted(new Set(servers.map((it) => it.name)).size, "server")}. Pick one for its attempts.`;
   return card(
     "Targets",
     {
