@@ -90,7 +90,8 @@ fn outcomes(step: &StepExecution) -> String {
     let (succeeded, total) = (HumanCount(tally.succeeded as u64), count(tally.total(), "target"));
     let rows = step.rows_done.map(|rows| format!("; {} done", count(rows as usize, "row"))).unwrap_or_default();
     let up_to_date = if step.up_to_date > 0 { format!("; {up_to_date}") } else { String::new() };
-    format!("{succeeded} of {total} {verb}{others}{rows}{up_to_date}")
+    let wave = step.wave.map(|wave| format!("; at {wave}")).unwrap_or_default();
+    format!("{succeeded} of {total} {verb}{others}{wave}{rows}{up_to_date}")
 }
 
 fn step(execution: &Execution, step: &StepExecution, summary: &Summary, headline: &str) {

@@ -26,8 +26,19 @@ type Failure = { cause: string; code: string | null; message: string; line: numb
 type FailureGroup = { key: string; count: number; servers: string[]; examples: [string, string][]; error: Failure };
 type Summaries = { steps: { failures: FailureGroup[] }[] };
 type Tally = Record<"active" | "succeeded" | "failed" | "timed_out" | "canceled" | "skipped", number>;
-type Step = { name: string; mode: string; lifecycle: Lifecycle; preview: string; tally: Tally; warnings: string[] };
 type Span = { lifecycle: Lifecycle; start_time: Time | null; end_time: Time | null };
+
+interface Step {
+  name: string;
+  mode: string;
+  lifecycle: Lifecycle;
+  preview: string;
+  tally: Tally;
+  warnings: string[];
+  up_to_date: number;
+  rows_done: number | null;
+  wave: { number: number; of: number } | null;
+}
 
 interface Execution extends Span {
   id: string;
@@ -38,6 +49,7 @@ interface Execution extends Span {
   started_by: string;
   create_time: Time;
   delayed_until: Time | null;
+  paused_by: string | null;
   steps: Step[];
   step_count: number;
 }
@@ -76,10 +88,20 @@ interface Target extends Attempt {
 }
 
 type Excerpt = { first_line: number; lines: string[]; line_count: number };
-type Wait = { reason: string; limit: number | null; servers: string[]; targets: number; until: Time | null };
 type RetryPreview = { has_work: boolean; targets: [string, string][]; uncertain: number };
+type AnswerGroup = { count: number; examples: [string, string][]; missing: number; extra: number };
+
+interface Wait {
+  reason: string;
+  message: string | null;
+  limit: number | null;
+  servers: string[];
+  targets: number;
+  until: Time | null;
+}
 
 interface RowsPreview {
+  groups: AnswerGroup[];
   rows: number;
   with_more_results: number;
   with_missing_columns: number;
@@ -98,7 +120,8 @@ interface Job {
   is_due: boolean;
   version: number;
 }
-type JobDetails = Job & { versions: { version: number; steps: string[] }[] };
+type JobDetails = Job & { versions: { version: number; steps: string[] }[]; options?: JobOptions };
+type JobOptions = { window?: string; flow?: string; catch_up?: boolean; after?: { job: string; rows_from?: string } };
 type JobRun = Span & { id: string; job_version: number; create_time: Time; was_retried: boolean };
 type JobDurations = { job: string; executions: JobRun[] };
 

@@ -5,6 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sqlfleet_core::capacity::Class;
 use sqlfleet_core::lifecycle::Lifecycle;
+use sqlfleet_core::rollout::{Course, Wave};
 use sqlfleet_core::step::Mode;
 use uuid::Uuid;
 
@@ -67,6 +68,8 @@ pub struct StepExecution {
     pub up_to_date: usize,
     /// What a backfill has changed so far.
     pub rows_done: Option<u64>,
+    /// The one that an active step has come to.
+    pub wave: Option<Wave>,
 }
 
 /// A step's targets by how they stand. They always add up to the plan.
@@ -197,8 +200,9 @@ impl Store {
 }
 
 pub(crate) fn load(tx: &mut Transaction<'_>, key: ExecutionKey) -> Result<Execution> {
-    let sql = "select step_key, name, mode, lifecycle, preview, tally, warnings, flow_key, up_to_date
-               from step_executions where execution_key = $1 order by step_id";
+    let sql = "select step_key, name, mode, lifecycle, preview, tally, warnings, flow_key, up_to_date,
+                      (select course from open_steps o where o.step_key = s.step_key)
+               from step_executions s where execution_key = $1 order by step_id";
     let mut steps = tx.all(sql, params![key], |row| {
         Ok(StepExecution {
             key: row.get()?,
@@ -211,6 +215,7 @@ pub(crate) fn load(tx: &mut Transaction<'_>, key: ExecutionKey) -> Result<Execut
             is_in_flow: row.get::<Option<StepKey>>()?.is_some(),
             up_to_date: row.get()?,
             rows_done: None,
+            wave: row.optional_json::<Course>()?.map(|course| course.wave()).filter(|wave| wave.of > 1),
         })
     })?;
     for step in steps.iter_mut().filter(|step| step.lifecycle.is_active()) {

@@ -69,7 +69,7 @@ fn a_fleet_file_is_refused_for_what_could_not_be_obeyed() {
 fn every_setting_is_exported_and_shown_in_a_diff() {
     let (user, server) = (User::new(), Sqlite::own());
     let safeguards = json!({
-        "mode": "backfill", "waves": [1, "12.5%", "100%"], "wave_wait": "5m", "max_failures": "2%", "check": "select 1",
+        "mode": "backfill", "waves": "1,12.5%,100%", "wave_wait": "5m", "max_failures": "2%", "check": "select 1",
         "lock_timeout": "2s", "max_rows": 1000, "max_rounds": 50,
     });
     let options = json!({"window": "Sat 01:00-05:00", "catch_up": true, "after": {"job": "b", "rows_from": "only"}});

@@ -44,6 +44,7 @@ fn the_wait_between_waves_outlives_the_agent() {
         let (agent, id) = (user.agent(&[]), user.start_job("j"));
         user.wait_until_shown(&id, "1 target on main: wave 2 of 3 begins at 2031-05-01T10:00");
         user.wait_until_shown(&id, "1 target on main: wave 2 of 3 must end first");
+        user.wait_until_shown(&id, "2 not finished; at wave 2 of 3.");
         drop(agent);
         user.set_clock("2031-05-01T10:05Z");
         let _agent = user.agent(&[]);

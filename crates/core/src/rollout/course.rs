@@ -3,9 +3,11 @@
 //! A wave's size is worked out when it begins, from the targets that are known then. So a server that is listed late
 //! joins the waves that are left, and a canary that turns out to be skipped is replaced by another.
 
+use std::fmt;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Hold, HoldReason, Portion, Safeguards, Waves};
@@ -15,6 +17,19 @@ use super::{Hold, HoldReason, Portion, Safeguards, Waves};
 pub struct Losses {
     pub failed: usize,
     pub skipped: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Wave {
+    /// From 1.
+    pub number: usize,
+    pub of: usize,
+}
+
+impl fmt::Display for Wave {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "wave {} of {}", self.number, self.of)
+    }
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -64,7 +79,7 @@ impl Course {
 
     /// `wave_is_over` says that every target which was let in has ended.
     pub fn next(&mut self, losses: Losses, wave_is_over: bool, now: Timestamp) -> Move {
-        let (reached, is_last) = (self.released.saturating_sub(losses.skipped), self.wave + 1 == self.wave_count());
+        let (reached, is_last) = (self.released.saturating_sub(losses.skipped), self.wave + 1 == self.waves.count());
         if let Some(why) = self.reason_to_stop(losses.failed, reached, wave_is_over && !is_last) {
             return Move::Stop(why);
         }
@@ -81,13 +96,13 @@ impl Course {
 
     /// What keeps the targets that it has not let in.
     pub fn hold_on_withheld(&self) -> Hold {
-        Hold::new(HoldReason::Wave, format!("wave {} of {} must end first", self.wave + 1, self.wave_count()))
+        Hold::new(HoldReason::Wave, format!("{} must end first", self.wave()))
     }
 
     /// What keeps those that it has.
     pub fn hold_on_released(&self, now: Timestamp) -> Option<Hold> {
         let until = self.begin_time.filter(|begin| *begin > now)?;
-        let message = format!("wave {} of {} begins at {until:.0}", self.wave + 1, self.wave_count());
+        let message = format!("{} begins at {until:.0}", self.wave());
         Some(Hold { reason: HoldReason::WaveWait, message, until: Some(until) })
     }
 
@@ -97,8 +112,8 @@ impl Course {
         (unsettled > tolerated).then(|| "a failure that an earlier execution left stopped the rollout".to_owned())
     }
 
-    fn wave_count(&self) -> usize {
-        self.waves.portions().len()
+    pub fn wave(&self) -> Wave {
+        Wave { number: self.wave + 1, of: self.waves.count() }
     }
 
     fn reason_to_stop(&self, failed: usize, reached: usize, is_between_waves: bool) -> Option<String> {
@@ -110,10 +125,7 @@ impl Course {
         (failed > tolerated).then(|| {
             let failures = if failed == 1 { "1 failure".to_owned() } else { format!("{failed} failures") };
             let limit = self.max_failures.map(|most| format!(", over the limit of {most},")).unwrap_or_default();
-            let place = match self.wave_count() {
-                1 => String::new(),
-                waves => format!(" in wave {} of {waves}", self.wave + 1),
-            };
+            let place = if self.waves.count() > 1 { format!(" in {}", self.wave()) } else { String::new() };
             format!("{failures}{limit} stopped the rollout{place}")
         })
     }
@@ -147,6 +159,30 @@ mod tests {
         assert_eq!(sizes(course("1,10%,100%", None, 11)), [1, 1, 9]);
         assert_eq!(sizes(course("1,10%,100%", None, 5)), [1, 4]);
         assert_eq!(sizes(course("10%,3,50,100%", None, 40)), [4, 36]);
+    }
+
+    #[test]
+    fn any_waves_let_each_target_in_once_whatever_is_skipped_or_listed_late() {
+        let mut random = fastrand::Rng::with_seed(10);
+        for _ in 0..2000 {
+            let waves = format!("{},{}%,{},100%", random.u32(1..5), random.u32(1..100), random.u32(5..50));
+            let (mut left, mut losses) = (random.usize(..60), failed(0));
+            let mut course = course(&waves, None, left);
+            for turn in 0.. {
+                let late = if turn < 3 { random.usize(..10) } else { 0 };
+                course.withhold(late);
+                left += late;
+                match course.next(losses, true, NOW) {
+                    Move::Release(size @ 1.., _) => {
+                        (left, losses.skipped) = (left - size, losses.skipped + random.usize(..=size))
+                    }
+                    other => assert_eq!((other, left), (Move::Stay, 0), "{waves}"),
+                }
+                if left == 0 && turn >= 3 {
+                    break;
+                }
+            }
+        }
     }
 
     #[test]

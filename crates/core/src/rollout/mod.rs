@@ -10,7 +10,7 @@ mod hold;
 mod safeguards;
 mod waves;
 
-pub use course::{Course, Losses, Move};
+pub use course::{Course, Losses, Move, Wave};
 pub use health::{Probe, ProbeQuery, Reading};
 pub use hold::{Conditions, Hold, HoldReason};
 pub use safeguards::{DEFAULT_MAX_ROUNDS, Misfit, Safeguards, check_passes};

@@ -60,7 +60,7 @@ impl fmt::Display for Portion {
 pub struct Waves(Vec<Portion>);
 
 impl Waves {
-    pub fn new(portions: Vec<Portion>) -> Result<Self, String> {
+    fn new(portions: Vec<Portion>) -> Result<Self, String> {
         const RULE: &str = "each says how many targets are reached by its end, as in 1,10%,100%";
         if portions.len() > MOST_WAVES {
             return Err(format!("there can be at most {MOST_WAVES} waves"));
@@ -81,8 +81,8 @@ impl Waves {
         Ok(Self(portions))
     }
 
-    pub fn portions(&self) -> &[Portion] {
-        &self.0
+    pub(super) fn count(&self) -> usize {
+        self.0.len()
     }
 
     /// From the wave `first` on, the first that goes beyond those `reached`, and how far.

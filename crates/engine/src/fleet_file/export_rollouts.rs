@@ -31,7 +31,7 @@ pub fn job_options(JobOptions { window, flow, catch_up, after }: &JobOptions) ->
 pub fn safeguards(safeguards: &Safeguards) -> Document {
     let Safeguards { waves, wave_wait, max_failures, check, lock_timeout, max_rows, max_rounds } = safeguards;
     Document::map([
-        ("waves", waves.as_ref().map(|waves| Document::List(waves.portions().iter().map(portion).collect()))),
+        ("waves", waves.as_ref().and_then(text)),
         ("wave_wait", wave_wait.and_then(duration)),
         ("max_failures", max_failures.as_ref().map(portion)),
         ("lock_timeout", lock_timeout.and_then(duration)),

@@ -189,7 +189,9 @@ impl Operation for SaveGroup {
         }
         let registry = store.registry()?;
         if !self.replace && registry.target_groups.keys().any(|name| folded(name) == folded(&self.name)) {
-            return Err(Problem::conflict("a target group has that name; choose another, or add --replace-group"));
+            return Err(Problem::conflict(
+                "a target group has that name; choose another, or pass --replace-group to `query`",
+            ));
         }
         let (mut include, mut servers, mut refusal) = (Vec::new(), BTreeMap::new(), None);
         store.for_each_target(step_of(&execution, self.step)?, Filter::All, |target| {

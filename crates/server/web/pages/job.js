@@ -102,13 +102,29 @@ function durationCard(runs) {
 }
 
 /** @param {JobDetails} job */
-function scheduleCard({ schedule, workspace, next_runs, class: kind }) {
+function scheduleCard({
+  schedule,
+  workspace,
+  next_runs,
+  class: kind,
+  options: { after, window, flow, catch_up } = {},
+}) {
   return card(
     "Schedule",
     {},
     padded(
       facts([
         ["Runs", schedule ?? "On demand"],
+        !!after && [
+          "After",
+          [
+            anchor(after.job, jobLink(after.job)),
+            after.rows_from ? ` returns rows in ${after.rows_from}` : " succeeds",
+          ],
+        ],
+        !!window && ["Window", window],
+        !!flow && ["Flow", "Each target on its own"],
+        !!catch_up && ["Catch-up", "Only where a script has not run"],
         ["Workspace", workspace],
         ["Class", kind],
       ]),

@@ -6,17 +6,18 @@ import { counted, number, sentence, took } from "../lib/format.js";
 import { go, link, redraw } from "../lib/router.js";
 import { anchor, button, card, empty, heading, notice, padded, table } from "../parts/basics.js";
 import { attempt } from "../parts/dialogs.js";
-import { cancelButton, executionLink, lastStep, shortId } from "../parts/executions.js";
+import { cancelButton, currentStep, executionLink, shortId } from "../parts/executions.js";
 import { failureGroups } from "../parts/failures.js";
 import { icon } from "../parts/icons.js";
 import { progress, total } from "../parts/states.js";
+import { answersCard, saveGroupButton } from "./drift.js";
 import { waitsCard } from "./execution/waits.js";
 import { noGroups } from "./groups.js";
 
 const SHOWN_ROWS = 200;
 
 /** It outlives a look at another page. The SQL stays out of the address, as it may hold what is private. */
-const form = { sql: "", workspace: "", error: "" };
+const form = { sql: "", workspace: "", group_identical: false, error: "" };
 
 /** @returns {{ fleet?: Fleet, of: string, answer?: Child }} */
 const loaded = () => ({ of: "" });
@@ -69,8 +70,9 @@ function queryForm(groups, group, fleet) {
   const workspace = form.workspace || workspaces[0];
   const run = async () => {
     try {
+      const { sql, group_identical } = form;
       /** @type {Execution} */
-      const { id } = await post("executions", { targets: [group], sql: form.sql, mode: "read-only", workspace });
+      const { id } = await post("executions", { targets: [group], sql, mode: "read-only", workspace, group_identical });
       form.error = "";
       go(link("query", { group, execution: id }));
     } catch (error) {
@@ -134,6 +136,16 @@ function queryForm(groups, group, fleet) {
       {},
       h("button.button.primary", { id: "run" }, icon("play"), "Run query"),
       h("span.muted.small.wide", {}, "or Ctrl+Enter"),
+      h(
+        "label.check",
+        {},
+        h("input", {
+          type: "checkbox",
+          checked: form.group_identical,
+          onchange: (event) => change({ group_identical: event.currentTarget.checked }),
+        }),
+        "Show only how answers differ",
+      ),
     ),
   );
 }
@@ -141,7 +153,7 @@ function queryForm(groups, group, fleet) {
 /** Nothing for the moment between an execution's end and its rows. @param {Execution} execution */
 async function loadAnswer(execution) {
   const { id } = execution;
-  const { tally, preview, warnings } = lastStep(execution);
+  const { tally, preview, warnings } = currentStep(execution);
   if (!execution.end_time) {
     /** @type {List<Wait>} */
     const waits = await get(path`executions/${id}/waits`);
@@ -168,12 +180,13 @@ async function loadAnswer(execution) {
     steps[0].failures.length > 0 && card("Did not answer", {}, failureGroups(execution, 1, steps[0].failures, false)),
     rows instanceof Error
       ? card("Rows", { about }, empty("clock", "The rows are gone", `${sentence(rows.message)} Run the query again.`))
-      : rowsCard(id, rows, about),
+      : [answersCard(rows.groups), rowsCard(id, rows, about)],
   ];
 }
 
 /** @param {string} id @param {RowsPreview} result @param {Child} about */
-function rowsCard(id, { rows, columns, first_rows, with_more_results, with_missing_columns }, about) {
+function rowsCard(id, { rows, groups, columns, first_rows, with_more_results, with_missing_columns }, about) {
+  if (!rows && groups.length) return card("Rows", { about }, empty("check", "No drift", "Every answer is the same."));
   if (!rows) return card("Rows", { about }, empty("search", "No rows", "No target returned any."));
   /** @param {string} label @param {string} format */
   const save = (label, format) =>
@@ -191,7 +204,7 @@ function rowsCard(id, { rows, columns, first_rows, with_more_results, with_missi
   const isNumeric = (at) => first_rows.every((row) => /^-?[\d.]+$/.test(row[at] ?? "0"));
   return card(
     "Rows",
-    { about, actions: [save("Excel", "xlsx"), save("JSON", "json")] },
+    { about, actions: [!groups.length && saveGroupButton(id), save("Excel", "xlsx"), save("JSON", "json")] },
     h(
       "div.rows",
       { tabindex: 0 },

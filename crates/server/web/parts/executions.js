@@ -6,7 +6,7 @@ import { counted, some, took } from "../lib/format.js";
 import { link } from "../lib/router.js";
 import { anchor, button, notice, table, twoLines, when } from "./basics.js";
 import { ask, toast } from "./dialogs.js";
-import { progress, state } from "./states.js";
+import { executionState, progress } from "./states.js";
 
 /** @param {string} id @param {Query} query */
 export function executionLink(id, query = {}) {
@@ -18,20 +18,28 @@ export function shortId(id) {
   return id.slice(0, 8);
 }
 
+/** From 1: the last, or in a flow the first that has not gone through. @param {Execution} execution */
+export function currentStepNumber({ steps }) {
+  const isThrough = ["Succeeded", "SucceededWithSkipped", "Skipped"];
+  return steps.findIndex((step) => !isThrough.includes(step.lifecycle)) + 1 || steps.length;
+}
+
 /** @param {Execution} execution */
-export function lastStep({ steps }) {
-  return steps[steps.length - 1];
+export function currentStep(execution) {
+  return execution.steps[currentStepNumber(execution) - 1];
 }
 
 /** @param {Execution} execution */
 export function titleOf(execution) {
-  return execution.job ?? (lastStep(execution).mode === "read-only" ? "Ad hoc query" : "Ad hoc script");
+  return execution.job ?? (currentStep(execution).mode === "read-only" ? "Ad hoc query" : "Ad hoc script");
 }
 
 /** @param {Execution} execution */
 export function nameCell(execution) {
-  const { id, job, steps, step_count } = execution;
-  const detail = job ? step_count > 1 && `step ${steps.length} of ${step_count}` : lastStep(execution).preview;
+  const { id, job, step_count } = execution;
+  const detail = job
+    ? step_count > 1 && `step ${currentStepNumber(execution)} of ${step_count}`
+    : currentStep(execution).preview;
   return twoLines(anchor(titleOf(execution), executionLink(id)), [
     h("code", {}, shortId(id)),
     detail && ` · ${detail}`,
@@ -42,8 +50,8 @@ export function nameCell(execution) {
 export function executionTable(executions) {
   return table(executions, [
     { title: "Execution", class: "grow", cell: nameCell },
-    { title: "State", cell: (it) => state(it.lifecycle) },
-    { title: "Targets", class: "wide", cell: (it) => progress(lastStep(it).tally) },
+    { title: "State", cell: executionState },
+    { title: "Targets", class: "wide", cell: (it) => progress(currentStep(it).tally) },
     { title: "Took", class: "number wide", cell: took },
     { title: "Started", class: "number", cell: (it) => twoLines(when(it.create_time), it.started_by) },
   ]);
@@ -70,10 +78,23 @@ export function cancelButton(execution) {
   return !execution.end_time && maySteer(execution) && button("Cancel", cancel, { icon: "stop" });
 }
 
-/** For all that did not succeed, or for one group of the last step. @param {Execution} execution @param {FailureGroup} [group] */
+/** @param {Execution} execution */
+export function pauseButton(execution) {
+  if (execution.end_time || !maySteer(execution)) return false;
+  const pause = async () => {
+    await post(path`executions/${execution.id}/pause`);
+    toast("No more targets start. Those that are running go on to their end.");
+  };
+  return execution.paused_by === null
+    ? button("Pause", pause, { icon: "pause" })
+    : button("Resume", () => post(path`executions/${execution.id}/resume`), { icon: "play", class: "primary" });
+}
+
+/** For all that did not succeed, or for one group of a step that failed. @param {Execution} execution @param {FailureGroup} [group] */
 export function retryButton(execution, group) {
   const hasFailed = ["Failed", "TimedOut", "Canceled"].includes(execution.lifecycle);
-  const isOffered = hasFailed && maySteer(execution) && group?.error.cause !== "overlap";
+  const isOffered =
+    hasFailed && maySteer(execution) && !["overlap", "not-repeated", "not-reached"].includes(group?.error.cause ?? "");
   const label = group ? `Retry ${counted(group.count, "target")}` : "Retry";
   return (
     isOffered && button(label, () => retry(execution, group?.key), { icon: "retry", class: group ? "" : "primary" })

@@ -59,6 +59,9 @@ const CAUSES = {
   "read-only": "Write refused",
   standby: "Write on a standby",
   output: "Rows not kept",
+  check: "Check failed",
+  "too-many-rows": "Too many rows changed",
+  "not-converged": "Backfill did not converge",
   overlap: "Skipped",
   other: "Error",
 };
@@ -76,6 +79,11 @@ export function badge([label, tone, name]) {
 /** @param {Lifecycle} lifecycle */
 export function state(lifecycle) {
   return badge(LIFECYCLES[lifecycle]);
+}
+
+/** @param {Execution} execution */
+export function executionState({ lifecycle, paused_by }) {
+  return paused_by === null ? state(lifecycle) : badge(["Paused", "warn", "pause"]);
 }
 
 /** The shape alone. @param {Lifecycle} lifecycle */

@@ -18,6 +18,7 @@ const MODES = {
   "read-only": "Writes are refused. Always safe to try again.",
   idempotent: "You vouch that it is safe to run twice.",
   "exactly-once": "One transaction, with a receipt in the target.",
+  backfill: "One transaction after another, until one changes no rows.",
 };
 
 /** @param {number} number @returns {JsonMap} */
@@ -57,6 +58,7 @@ export function jobForm(form, fleet, nameField) {
         ),
       ),
     ),
+    optionsCard(form, fleet),
     steps.map((_, at) => stepCard(form, fleet, at)),
     h(
       "div",
@@ -82,6 +84,43 @@ function scheduleFields(form) {
     form.text("Time zone", ["schedule", "time_zone"], { placeholder: "UTC" }),
     key !== "at" && [form.text("Not before", ["schedule", "start"]), form.text("Not after", ["schedule", "end"])],
     form.select("A missed run", ["schedule", "missed"], ["skip"], { placeholder: "runs once" }),
+  ];
+}
+
+/** @param {Form} form @param {Fleet} fleet */
+function optionsCard(form, fleet) {
+  return card(
+    "Rollout",
+    {},
+    h(
+      "div.padded.fields",
+      {},
+      form.text("Window", ["window"], {
+        placeholder: "Any time",
+        hint: "Such as Mon-Fri 22:00-06:00, on each server's clock.",
+      }),
+      form.select("Flow", ["flow"], ["per-target"], { placeholder: "per-step" }),
+      form.select("Catch-up", ["catch_up"], ["true"], {
+        placeholder: "false",
+        hint: "Runs only where a script has not.",
+      }),
+      form.select("After job", ["after", "job"], Object.keys(fleet.jobs ?? {}), { placeholder: "None" }),
+      form.draft.get(["after"]) !== undefined &&
+        form.text("Once this step of it returns rows", ["after", "rows_from"], { placeholder: "Once it succeeds" }),
+    ),
+  );
+}
+
+/** @param {Form} form @param {(key: string) => JsonPath} of */
+function safeguardFields(form, of) {
+  return [
+    form.text("Waves", of("waves"), { placeholder: "All at once", hint: "Such as 1,10%,100%." }),
+    form.text("Wait between waves", of("wave_wait")),
+    form.text("Most failures", of("max_failures"), { hint: "A number, or a share of each wave." }),
+    form.text("Lock timeout", of("lock_timeout")),
+    form.text("Most rows", of("max_rows"), { hint: "A transaction that changes more is rolled back." }),
+    form.text("Most rounds", of("max_rounds"), { placeholder: "10000", hint: "Of a backfill, on each target." }),
+    form.text("Check", of("check"), { isWide: true, hint: "A query that must return true after the script." }),
   ];
 }
 
@@ -147,6 +186,12 @@ function stepCard(form, fleet, at) {
             placeholder: "Each server's own",
           }),
         ),
+      ),
+      h(
+        "details",
+        { drawn: (details) => hasErrorBelow && details.setAttribute("open", "") },
+        h("summary", {}, "Waves and guards"),
+        h("div.fields", {}, safeguardFields(form, of)),
       ),
       form.rest(of()),
     ),

@@ -2,13 +2,21 @@
 
 import { get, path } from "../../lib/api.js";
 import { h } from "../../lib/dom.js";
-import { moment, sentence, took } from "../../lib/format.js";
+import { counted, moment, sentence, took } from "../../lib/format.js";
 import { link } from "../../lib/router.js";
 import { anchor, card, facts, heading, notice, padded, tabs } from "../../parts/basics.js";
 import { script } from "../../parts/code.js";
-import { cancelButton, executionLink, retryButton, shortId, titleOf } from "../../parts/executions.js";
+import {
+  cancelButton,
+  currentStepNumber,
+  executionLink,
+  pauseButton,
+  retryButton,
+  shortId,
+  titleOf,
+} from "../../parts/executions.js";
 import { failureGroups } from "../../parts/failures.js";
-import { mark, progress, state, total } from "../../parts/states.js";
+import { executionState, mark, progress, total } from "../../parts/states.js";
 import { jobLink } from "../jobs.js";
 import { mapCard } from "./map.js";
 import { loadTarget } from "./target.js";
@@ -24,7 +32,7 @@ const lastRead = () => ({ of: "" });
 export async function execution(route) {
   /** @type {Execution} */
   const it = await get(path`executions/${route.name}`);
-  const number = Number(route.query.step ?? it.steps.length);
+  const number = Number(route.query.step ?? currentStepNumber(it));
   /** @type {[[TargetMap, Excerpt], List<Wait> | null, Child]} */
   const [[map, excerpt], waits, target] = await Promise.all([
     loadStep(it, number, route.keep(lastRead)),
@@ -42,7 +50,7 @@ export async function execution(route) {
       card(
         "Failures",
         { about: "Grouped by cause." },
-        failureGroups(it, number, map.failures, number === it.steps.length),
+        failureGroups(it, number, map.failures, number >= currentStepNumber(it)),
       ),
   ];
   return {
@@ -52,8 +60,8 @@ export async function execution(route) {
       heading({
         parent: ["Executions", link("executions")],
         title: titleOf(it),
-        badge: state(it.lifecycle),
-        actions: [cancelButton(it), retryButton(it)],
+        badge: executionState(it),
+        actions: [pauseButton(it), cancelButton(it), retryButton(it)],
       }),
       h("div.card", {}, padded(summary(it, step))),
       it.step_count > 1 && stepTabs(it, number),
@@ -96,6 +104,10 @@ function summary(it, step) {
     [it.end_time ? "Took" : "So far", took(it)],
     ["Workspace", `${it.workspace} · ${it.class}`],
     ["Succeeded", progress(step.tally)],
+    step.wave !== null && ["Wave", `${step.wave.number} of ${step.wave.of}`],
+    step.rows_done !== null && ["Done", counted(step.rows_done, "row")],
+    step.up_to_date > 0 && ["Had it already", counted(step.up_to_date, "target")],
+    it.paused_by !== null && ["Paused by", it.paused_by],
   ]);
 }
 

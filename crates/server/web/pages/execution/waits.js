@@ -1,5 +1,5 @@
 import { h } from "../../lib/dom.js";
-import { counted, relative, some } from "../../lib/format.js";
+import { counted, relative, sentence, some } from "../../lib/format.js";
 import { card } from "../../parts/basics.js";
 
 /** @type {Record<string, (wait: Wait) => string>} */
@@ -35,7 +35,7 @@ export function waitsCard(waits) {
             h(
               "div.item-text",
               {},
-              h("p", {}, REASONS[wait.reason]?.(wait) ?? wait.reason),
+              h("p", {}, REASONS[wait.reason]?.(wait) ?? sentence(wait.message ?? wait.reason)),
               h("p.muted.small", {}, detail.filter(Boolean).join(" · ")),
             ),
             wait.targets > 0 && h("span.badge.plain", {}, counted(wait.targets, "target")),

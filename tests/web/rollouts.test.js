@@ -1,0 +1,52 @@
+import assert from "node:assert/strict";
+import { test } from "node:test";
+import { answer, card, HTML, heading, job, press, Site, sees, stateIs } from "./harness.js";
+
+test("a backfill is given waves in the form, and is paused and resumed", async (t) => {
+  const drain = job("delete from marks where n = (select min(n) from marks)");
+  const site = await Site.withFleet(t, ["a.db", "b.db"], { jobs: { drain } });
+  for (const tenant of ["a.db", "b.db"]) site.sql(tenant, "insert into marks values (1), (2), (3)");
+  const page = await site.signedIn("editor", "jobs/drain/edit");
+  const field = (label) => page.getByLabel(label, { exact: true });
+  await field("Mode").selectOption("backfill");
+  await field("Catch-up").selectOption("true");
+  await page.getByText("Waves and guards").click();
+  await field("Waves").fill("1,50%");
+  await press(page, "Review and save");
+  await sees(card(page, "Step 1"), "must end in 100%");
+  await field("Waves").fill("1,100%");
+  await press(page, "Review and save");
+  await answer(page, "Save");
+  await sees(card(page, "Schedule"), "Only where a script has not run");
+
+  const release = await site.lock("a.db");
+  await page.goto(`${site.url}/#/executions/${site.run("job", "start", "drain")}`);
+  await sees(card(page, "Waiting"), "Wave 1 of 2 must end first");
+  await press(page, "Pause");
+  await stateIs(page, "Paused");
+  await sees(card(page, "Waiting"), "paused the execution");
+  await release();
+  assert.equal(site.sql("b.db", "select count(*) from marks"), "3");
+  await press(page, "Resume");
+  await stateIs(page, "Succeeded");
+  await sees(page, "6 rows");
+});
+
+test("the fleet is asked for drift, and those that returned rows become a group", async (t) => {
+  const site = await Site.withFleet(t, [HTML, "a.db", "b.db"], {});
+  site.sql(HTML, "insert into marks values (7)");
+  const page = await site.signedIn("editor", "query");
+  await page.getByLabel("SQL", { exact: true }).fill("select n from marks");
+  await page.getByLabel("Show only how answers differ").check();
+  await press(page, "Run query");
+  await sees(card(page, "Answers"), "0 missing, 1 extra");
+  assert.deepEqual(await card(page, "Rows").getByRole("cell").allInnerTexts(), ["main", HTML, "2", "extra", "7"]);
+
+  await page.getByLabel("Show only how answers differ").uncheck();
+  await press(page, "Run query");
+  await press(page, "Save as a group");
+  await page.getByRole("dialog").getByLabel("Name").fill("marked");
+  await answer(page, "Save");
+  await heading(page, "marked");
+  assert.deepEqual(site.exported().target_groups.marked, { include: [{ server: "main", database: HTML }] });
+});
