@@ -8,7 +8,7 @@ use sqlfleet_core::schedule::Window;
 use uuid::Uuid;
 
 use crate::sql::params;
-use crate::{ExecutionKey, Result, StepKey, Store, look};
+use crate::{ExecutionKey, Result, StepKey, Store, Topic, look};
 
 impl Store {
     /// No target is claimed from now on, or without a name, they are again. Returns whether it is still active.
@@ -16,6 +16,8 @@ impl Store {
         self.write(|tx| {
             let sql = "update executions set paused_by = $2 where execution_key = $1 and end_time is null";
             tx.execute(sql, params![execution, by])?;
+            // An agent that has claimed ahead then makes an exchange, and so hears of it.
+            tx.ring(Topic::Room);
             let sql = "select step_key from open_steps where execution_key = $1";
             let steps: Vec<StepKey> = tx.all(sql, params![execution], |row| row.get())?;
             steps.iter().try_for_each(|step| look::mark_changed(tx, *step)).map(|()| !steps.is_empty())

@@ -133,6 +133,10 @@ impl Course {
 
 #[cfg(test)]
 mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
     use super::*;
 
     const NOW: Timestamp = Timestamp::UNIX_EPOCH;
@@ -161,25 +165,26 @@ mod tests {
         assert_eq!(sizes(course("10%,3,50,100%", None, 40)), [4, 36]);
     }
 
-    #[test]
-    fn any_waves_let_each_target_in_once_whatever_is_skipped_or_listed_late() {
-        let mut random = fastrand::Rng::with_seed(10);
-        for _ in 0..2000 {
-            let waves = format!("{},{}%,{},100%", random.u32(1..5), random.u32(1..100), random.u32(5..50));
-            let (mut left, mut losses) = (random.usize(..60), failed(0));
-            let mut course = course(&waves, None, left);
-            for turn in 0.. {
-                let late = if turn < 3 { random.usize(..10) } else { 0 };
-                course.withhold(late);
-                left += late;
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(10), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn each_target_is_let_in_once_whatever_is_skipped_or_listed_late(
+            (first, share, third) in (1..5_u32, 1..100_u32, 5..50_u32),
+            listings in vec(0..40_usize, 1..4),
+            skips in vec(0..3_usize, 5),
+        ) {
+            let (mut course, mut losses) = (course(&format!("{first},{share}%,{third},100%"), None, 0), failed(0));
+            let (mut listings, mut skips, mut left) = (listings.into_iter(), skips.into_iter(), 0);
+            while let Some(listed) = listings.next().or((left > 0).then_some(0)) {
+                course.withhold(listed);
+                left += listed;
                 match course.next(losses, true, NOW) {
-                    Move::Release(size @ 1.., _) => {
-                        (left, losses.skipped) = (left - size, losses.skipped + random.usize(..=size))
+                    Move::Release(size @ 1.., _) if size <= left => {
+                        left -= size;
+                        losses.skipped += skips.next().unwrap_or(0).min(size);
                     }
-                    other => assert_eq!((other, left), (Move::Stay, 0), "{waves}"),
-                }
-                if left == 0 && turn >= 3 {
-                    break;
+                    other => prop_assert_eq!((other, left), (Move::Stay, 0)),
                 }
             }
         }

@@ -19,7 +19,7 @@ import {
 } from "../parts/basics.js";
 import { ask } from "../parts/dialogs.js";
 import { currentStep, currentStepNumber, executionLink, nameCell, titleOf } from "../parts/executions.js";
-import { capacityState, causeOf, failedCount, mark, meters, progress, state } from "../parts/states.js";
+import { capacityState, causeOf, executionState, failedCount, mark, meters, progress } from "../parts/states.js";
 import { capacityLink } from "./capacities.js";
 import { jobLink, nextRun, noJobs } from "./jobs.js";
 
@@ -136,7 +136,7 @@ function runningCard(running) {
     { actions: anchor("View all", link("executions", { state: "active" })) },
     table(running.slice(0, 2 * MOST_SHOWN), [
       { title: "Execution", class: "grow", cell: nameCell },
-      { title: "State", class: "wide", cell: (it) => state(it.lifecycle) },
+      { title: "State", class: "wide", cell: executionState },
       { title: "Targets", cell: (it) => progress(currentStep(it).tally) },
       { title: "So far", class: "number wide", cell: took },
     ]),
