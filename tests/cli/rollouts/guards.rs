@@ -1,5 +1,7 @@
 //! Lock timeouts, which each engine sets in its own way, and what SQL Server is sent.
 
+use std::sync::Mutex;
+
 use sqlfleet_testkit::{Mariadb, MssqlPeer, Postgres, Reply, Sqlite, wait_until};
 
 use super::MARK;
@@ -55,4 +57,26 @@ fn sql_server_gets_the_lock_timeout_and_no_script_that_hides_its_counts() {
     assert_eq!(peer.requests(|request| request.has("set lock_timeout 1500;")).len(), 1);
     let hiding = format!("set nocount on; {MARK}");
     user.run(&["exec", &peer.target("app"), "-c", &hiding, "--mode", "backfill"]).exits(2).says("SET NOCOUNT hides");
+}
+
+#[test]
+fn sql_server_commits_each_round_and_rolls_back_one_that_is_too_large() {
+    let counts = Mutex::new(vec![2, 1, 0, 9].into_iter());
+    let peer = MssqlPeer::start(move |request| {
+        Some(match () {
+            () if request.has(MARK) => Reply::new().inserted(counts.lock().unwrap().next()?),
+            () if request.has("implicit_transactions on") => Reply::new().began(),
+            () if request.has("select @@trancount") => Reply::new().rows(&[&["2"]]),
+            () if request.has("commit; commit") => Reply::new().committed(),
+            () if request.has("> 0 rollback") => Reply::new().rolled_back(),
+            () if request.has("'Exclusive'") => Reply::new().rows(&[&["free"]]),
+            () => return None,
+        })
+    });
+    let user = User::new();
+    let backfill = || user.run(&["exec", &peer.target("app"), "-c", MARK, "--mode", "backfill", "--max-rows", "5"]);
+    backfill().ok().says("3 rows done");
+    backfill().exits(1).says("changed 9 rows");
+    assert_eq!(user.outcomes(), ["Failed none 1"]);
+    assert_eq!(peer.requests(|request| request.has("commit; commit")).len(), 3);
 }
