@@ -50,9 +50,25 @@ fn open_steps(tx: &mut Transaction<'_>, step: StepKey) -> Result<Vec<Open>> {
     })
 }
 
+/// For steps in order of key. Those of one flow are advanced together, so once is enough.
+pub(crate) fn advance_all(tx: &mut Transaction<'_>, steps: Vec<StepKey>) -> Result<()> {
+    let mut covered = None;
+    for step in steps {
+        if Some(step) > covered {
+            let open = open_steps(tx, step)?;
+            covered = open.last().map(|open| open.step);
+            advance_open(tx, step, open)?;
+        }
+    }
+    Ok(())
+}
+
 /// Call after anything that may have been the last that an open step, or its next wave, waited for.
 pub(crate) fn advance(tx: &mut Transaction<'_>, step: StepKey) -> Result<()> {
-    let mut open = open_steps(tx, step)?;
+    advance_all(tx, vec![step])
+}
+
+fn advance_open(tx: &mut Transaction<'_>, step: StepKey, mut open: Vec<Open>) -> Result<()> {
     let (canceled, last) = (open.iter().any(|open| open.canceled), open.last().map(|open| open.step));
     if canceled {
         open.iter().try_for_each(|open| give_up(tx, open.step, "the execution was canceled"))?;

@@ -84,9 +84,8 @@ impl Store {
         let operation = |tx: &mut Transaction<'_>| {
             self.renew(tx, agent)?;
             exchange.publishing.iter().try_for_each(|claim| outcomes::mark_publishing(tx, agent, claim))?;
-            for step in outcomes::record(tx, agent, &exchange.outcomes)? {
-                closing::advance(tx, step)?;
-            }
+            let steps = outcomes::record(tx, agent, &exchange.outcomes)?;
+            closing::advance_all(tx, steps)?;
             charging::charge(tx, &exchange.charges)?;
             let grants: Vec<Grant> = exchange.asks.iter().map(|ask| grant(tx, agent, ask)).collect::<Result<_>>()?;
             if grants.iter().any(|grant| grant.held_back) {

@@ -89,7 +89,7 @@ pub(crate) fn mark_publishing(tx: &mut Transaction<'_>, agent: &AgentId, claim: 
     tx.execute(sql, params![claim.step, claim.server, claim.due_time, claim.ordinal, *agent]).map(drop)
 }
 
-/// Fails unless every claim is still the agent's. Returns the steps that they belong to.
+/// Fails unless every claim is still the agent's. Returns the steps that they belong to, in order.
 pub(crate) fn record(tx: &mut Transaction<'_>, agent: &AgentId, outcomes: &[Outcome]) -> Result<Vec<StepKey>> {
     let mut claims = Bulk::new("queue", ["step_key", "server_key", "due_time", "ordinal", "agent"]);
     #[rustfmt::skip]
