@@ -36,7 +36,7 @@ test("the demo fills every page, which fits a phone, and what it suggests works"
     query: "Run query",
     "": "no such column: locale",
     capacities: /Interactive (delay|rejection)/,
-    "capacities/analytics": "Carry-forward added and burned down",
+    "capacities/analytics": "100% limit",
   };
   for (const [hash, text] of Object.entries(pages)) {
     await page.goto(new URL(`#/${hash}`, link).href);

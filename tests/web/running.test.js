@@ -146,3 +146,16 @@ test("the fleet is asked, and the rows are saved as a workbook", async (t) => {
   assert.match(download.suggestedFilename(), /\.xlsx$/);
   assert.ok(readFileSync(await download.path()).includes("xl/workbook.xml"));
 });
+
+test("a database's history is followed past the runs that did not reach it", async (t) => {
+  const site = await Site.withFleet(t, ["a.db"], { jobs: { mark: job(MARK) } });
+  site.run("job", "start", "mark", "--wait");
+  // More steps on its server than the agent looks at for one answer.
+  site.sql(
+    "../jobs.db",
+    "insert into step_servers (step_key, server_key, name) select 1000000 + value, 1, 'main' from generate_series(1, 1200)",
+  );
+  const page = await site.signedIn("reader", "databases");
+  await follow(page, "a.db");
+  await sees(page.getByRole("table"), "Committed");
+});

@@ -99,10 +99,12 @@ impl Store {
     ) -> Result<(BTreeSet<DatabaseName>, bool)> {
         self.read(|tx| {
             let (began, mut found) = (Instant::now(), BTreeSet::new());
+            // `between` is there for the index, as in `durations`.
             let sql =
                 "select execution_key from (select execution_key from executions order by 1 desc limit 5) as newest
-                       union select coalesce((select execution_key from executions e where e.job_key = j.job_key
-                                              and end_time is not null order by 1 desc limit 1), 0) from saved_jobs j
+                       union select coalesce((select execution_key from executions e
+                                              where e.job_key between j.job_key and j.job_key and end_time is not null
+                                              order by e.job_key desc, execution_key desc limit 1), 0) from saved_jobs j
                        order by 1 desc";
             for execution in tx.all(sql, params![], |row| row.get::<i64>())? {
                 let sql = "select step_key, workspace from executions join step_executions using (execution_key)

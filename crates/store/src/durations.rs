@@ -33,8 +33,9 @@ pub struct Span {
 impl Store {
     /// Of each job's `most` newest executions.
     pub fn durations(&self, jobs: &[JobRecord], most: usize) -> Result<Vec<JobDurations>> {
+        // A range, as with `=` PostgreSQL may walk all executions by their key rather than use the index by job.
         let sql = "select id, job_version, lifecycle, create_time, start_time, end_time, retry_time, workspace
-                   from executions where job_key = $1 order by execution_key desc limit $2";
+                   from executions where job_key between $1 and $1 order by job_key desc, execution_key desc limit $2";
         self.read(|tx| {
             let of_job = |job: &JobRecord| {
                 let mut executions = tx.all(sql, params![job.key, most], |row| {

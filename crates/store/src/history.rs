@@ -112,12 +112,14 @@ impl Store {
         most: usize,
     ) -> Result<Vec<Execution>> {
         macro_rules! newest {
-            ($condition:literal) => {
-                concat!(
-                    "select execution_key from executions where execution_key < $1 and ",
+            ($condition:literal $(, $order:literal)?) => {
+ concat!(
+ "select execution_key from executions where execution_key < $1 and ",
                     $condition,
                     " and ($3 = '' or lower($3) <> replace(lower($3), $4 || lower(workspace) || $4, ''))
-                      order by execution_key desc limit $2"
+                      order by ",
+                    $($order,)?
+                    "execution_key desc limit $2"
                 )
             };
         }
@@ -125,7 +127,8 @@ impl Store {
         let listed = String::from_iter(workspaces.iter().map(|name| format!("\n{name}\n")));
         let sql = match (state, job) {
             (None, None) => newest!("$5 is null"),
-            (None, Some(_)) => newest!("job_key = $5"),
+            // With `=`, PostgreSQL may walk all executions by their key rather than use the index by job.
+            (None, Some(_)) => newest!("job_key >= $5 and (job_key, execution_key) < ($5, $1)", "job_key desc, "),
             (Some(State::Failed), _) => newest!("lifecycle in ('Failed', 'TimedOut') and ($5 is null or job_key = $5)"),
             (Some(State::Active), _) => {
                 newest!("execution_key in (select execution_key from open_steps) and ($5 is null or job_key = $5)")

@@ -31,8 +31,8 @@ export function duration(ms) {
   const seconds = Math.round(ms / 1000);
   if (ms < 999.5) return `${number(ms < 10 ? Math.round(ms * 10) / 10 : Math.round(ms))} ms`;
   if (seconds < 60) return `${number(Math.round(ms / 100) / 10)} s`;
-  if (seconds < 3600) return `${Math.floor(seconds / 60)} min ${seconds % 60} s`;
-  return `${Math.floor(seconds / 3600)} h ${Math.floor(seconds / 60) % 60} min`;
+  const [parts, large, small] = seconds < 3600 ? [seconds, "min", "s"] : [Math.floor(seconds / 60), "h", "min"];
+  return `${Math.floor(parts / 60)} ${large}${parts % 60 ? ` ${parts % 60} ${small}` : ""}`;
 }
 
 /** In milliseconds, up to now if it has not ended. @param {{ start_time: Time | null, end_time: Time | null }} span */

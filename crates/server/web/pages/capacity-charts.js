@@ -80,24 +80,34 @@ export function capacityCharts({ size, time }, timepoints, range, at) {
       })),
       true,
     ),
-    h(
-      "div.halves",
-      {},
-      charted(
-        "Carry-forward added and burned down",
-        "CU-seconds in each timepoint.",
-        [
-          { name: "Added", look: "bad", value: (it) => it.debt_added },
-          { name: "Burned down", look: "third", value: (it) => -it.debt_burned },
-        ],
-        false,
-      ),
-      charted(
-        "Carry-forward owed",
-        "CU-seconds after each timepoint.",
-        [{ name: "Owed", look: "first", isLine: true, value: (it) => it.closing_debt }],
-        false,
-      ),
-    ),
+    !timepoints.some((it) => it.closing_debt || it.debt_burned)
+      ? card(
+          "Carry-forward",
+          {},
+          empty(
+            "check",
+            "None in this range",
+            "Usage above the budget is carried forward, and idle budget burns it down.",
+          ),
+        )
+      : h(
+          "div.halves",
+          {},
+          charted(
+            "Carry-forward added and burned down",
+            "CU-seconds in each timepoint.",
+            [
+              { name: "Added", look: "bad", value: (it) => it.debt_added },
+              { name: "Burned down", look: "third", value: (it) => -it.debt_burned },
+            ],
+            false,
+          ),
+          charted(
+            "Carry-forward owed",
+            "CU-seconds after each timepoint.",
+            [{ name: "Owed", look: "first", isLine: true, value: (it) => it.closing_debt }],
+            false,
+          ),
+        ),
   ];
 }

@@ -35,6 +35,7 @@ export async function capacity({ name, query }) {
   ]);
   return {
     title: it.name,
+    refreshAfter: 100 * range.slot,
     draw() {
       const [usage, ...others] = capacityCharts(it, timepoints.items, range, query.at);
       return [

@@ -8,6 +8,8 @@ import { anchor, card, empty, heading, pager, searchBox, table, twoLines, when }
 import { executionLink } from "../parts/executions.js";
 import { causeOf, EFFECTS, state } from "../parts/states.js";
 
+const PAGE = 25;
+
 /** @param {DatabaseName} name */
 export function databaseLink({ server, database }) {
   return link("databases/history", { server, database });
@@ -16,7 +18,7 @@ export function databaseLink({ server, database }) {
 /** @type {LoadView} */
 export async function databases({ query: { find = "" } }) {
   /** @type {{ items: DatabaseName[], is_complete: boolean }} */
-  const { items, is_complete } = await get("databases", { name: find, limit: 25 });
+  const { items, is_complete } = await get("databases", { name: find, limit: PAGE });
   const none = empty(
     "database",
     find ? "No database found" : "No databases yet",
@@ -49,17 +51,34 @@ export async function databases({ query: { find = "" } }) {
   };
 }
 
+/** @returns {{ of: string, runs: Map<string, DatabaseRun>, next: string | null }} */
+const gathered = () => ({ of: "", runs: new Map(), next: null });
+
+/**
+ * The agent answers in time with what it has found, which on a busy server may be little. So each load looks further
+ * back until there is a page, and only then at the newest again.
+ * @param {Route} route
+ */
+async function gather({ query: { server, database, cursor }, keep }) {
+  const [found, of] = [keep(gathered), JSON.stringify([server, database, cursor])];
+  const isShort = () => found.next !== null && found.runs.size < PAGE;
+  const further = found.of === of && isShort() ? found.next : null;
+  /** @type {List<DatabaseRun>} */
+  const { items, next } = await get("databases/history", { server, database, cursor: further ?? cursor, limit: PAGE });
+  if (found.of !== of) Object.assign(found, gathered(), { of, next });
+  else if (further) found.next = next;
+  for (const run of items) found.runs.set(`${run.execution} ${run.step}`, run);
+  const newestFirst = [...found.runs.values()].sort((a, b) => Date.parse(b.create_time) - Date.parse(a.create_time));
+  return { items: newestFirst, next: found.next, isLooking: isShort() };
+}
+
 /** @type {LoadView} */
 export async function database(route) {
-  const { server, database = "", cursor } = route.query;
-  /** @type {List<DatabaseRun>} */
-  const { items, next } = await get("databases/history", { server, database, cursor });
-  const none = empty(
-    "database",
-    "Nothing here",
-    next ? "No recent execution reached it. Older ones may have." : "No execution in history reached it.",
-  );
+  const { server, database = "" } = route.query;
+  const { items, next, isLooking } = await gather(route);
+  const none = !isLooking && empty("database", "Nothing here", "No execution in history reached it.");
   return {
+    refreshAfter: isLooking ? 0 : undefined,
     title: database,
     draw: () => [
       heading({
@@ -84,7 +103,7 @@ export async function database(route) {
               { title: "Took", class: "number wide", cell: took },
               { title: "Started", class: "number", cell: (run) => when(run.start_time ?? run.create_time) },
             ]),
-        pager(route, next),
+        isLooking ? h("div.card-foot.muted.small", {}, "Looking further back…") : pager(route, next),
       ),
     ],
   };

@@ -20,10 +20,11 @@ export const CELLS = {
 };
 
 const GAP = 20;
-const NARROWEST_TILE = 240;
+const NARROWEST_TILE = 220;
 /** A server with more rows than this takes the whole width. */
 const MOST_TILE_ROWS = 24;
 const MOST_SERVERS = 120;
+const BY_NAME = new Intl.Collator("en", { numeric: true });
 
 /** @param {TargetMap} map @param {number} step @param {Route} route */
 export function mapCard({ servers }, step, { query }) {
@@ -34,9 +35,11 @@ export function mapCard({ servers }, step, { query }) {
       {},
       empty("database", "No targets", "They appear once the step's servers have been listed."),
     );
-  const pitch = states.length <= 600 ? 20 : states.length <= 6000 ? 12 : 8;
+  const pitch = states.length <= 600 ? 20 : states.length <= 6000 ? 12 : 7;
   const isCut = servers.length > MOST_SERVERS && !query.servers;
-  const shown = isCut ? servers.toSorted((a, b) => b.failed.length - a.failed.length).slice(0, MOST_SERVERS) : servers;
+  const shown = isCut
+    ? servers.toSorted((a, b) => b.failed.length - a.failed.length).slice(0, MOST_SERVERS)
+    : servers.toSorted((a, b) => BY_NAME.compare(a.name, b.name));
   const about = `${counted(states.length, "target")} on ${counted(new Set(servers.map((it) => it.name)).size, "server")}. Pick one for its attempts.`;
   return card(
     "Targets",
