@@ -35,7 +35,10 @@ pub fn serve_on(listener: Listener, context: &Context, args: &AgentArgs) -> Outc
     if let Some(token) = service.first_token()? {
         let what =
             "An admin's token, good for 24 hours and shown only this once. `sqlfleet token create` makes others.";
-        listing::to_stdout(|out| writeln!(out, "# {what}\nexport SQLFLEET_URL={url} SQLFLEET_TOKEN={token}"))?;
+        let page = format!("It also signs in to the web page, at {url}");
+        listing::to_stdout(|out| {
+            writeln!(out, "# {what}\n# {page}\nexport SQLFLEET_URL={url} SQLFLEET_TOKEN={token}")
+        })?;
     }
     // Threads of its own, so that no request holds up the dispatcher.
     let requests = Builder::new_multi_thread().thread_name("api").max_blocking_threads(4096).enable_all().build()?;

@@ -15,7 +15,7 @@ test("a group and a job are made with forms, which keep what was typed and mark 
   const site = await Site.withFleet(t, ["a1.db", "a2.db", "b.db"], {});
   const page = await site.signedIn("editor", "new/groups");
   await field(page, "Name").fill("Tenants");
-  await field(page, "Server").selectOption("main");
+  await field(page, "Server").fill("main");
   await field(page, "Databases").selectOption("By pattern");
   await press(page, "Preview targets");
   // Left blank, it must not mean the whole server.

@@ -9,6 +9,11 @@ const ROLES = ["reader", "operator", "editor", "admin"];
 export const session = { caller: null };
 let clockOffset = 0;
 
+// Another tab may sign in as someone else.
+addEventListener("storage", ({ key }) => {
+  if (key === KEY) session.caller = null;
+});
+
 export class ApiError extends Error {
   /** @param {number} status 0 if no answer came. @param {string} message @param {FileError[]} errors */
   constructor(status, message, errors = []) {

@@ -1,6 +1,6 @@
 // Loads the view that the address names, and loads it again while it is shown.
 
-import { ApiError, asApiError, get, hasSession, session, withQuery } from "./api.js";
+import { ApiError, get, hasSession, session, withQuery } from "./api.js";
 
 const USUAL_REFRESH = 3000;
 const WHILE_AWAY = 1000;
@@ -63,7 +63,7 @@ export function address() {
 export async function refresh() {
   const [mine, began, { path, query }] = [++turn, performance.now(), address()];
   clearTimeout(timer);
-  const loaded = await load(path, query).catch(asApiError);
+  const loaded = await load(path, query).catch(asShownError);
   if (mine !== turn) return;
   const hasMoved = path !== shown.path;
   if (loaded instanceof ApiError) {
@@ -83,6 +83,13 @@ export async function refresh() {
   // A view that is slow to load must not keep the agent busy.
   const rest = Math.max(shown.view?.refreshAfter ?? USUAL_REFRESH, 4 * (performance.now() - began));
   timer = setTimeout(() => document.hidden || refresh(), shown.error?.status === 0 ? WHILE_AWAY : rest);
+}
+
+/** A fault of the page's own must not leave an old view looking current. @param {unknown} error */
+function asShownError(error) {
+  if (error instanceof ApiError) return error;
+  reportError(error);
+  return new ApiError(500, `the page met an error: ${error}`);
 }
 
 /** @param {string} path @param {Route["query"]} query */

@@ -11,6 +11,7 @@ import { isMap } from "./draft.js";
  * @property {string} [hint]
  * @property {boolean} [isRequired] Left blank, it stays as empty text, for the agent to refuse. Others are removed.
  * @property {boolean} [isWide]
+ * @property {string} [list] The id of its suggestions.
  */
 
 /** @param {JsonPath} path */
@@ -69,7 +70,15 @@ export class Form {
       const kind = selector === "input" && text.includes("\n") ? "textarea" : selector;
       return h(
         kind,
-        { ...props, value: text, placeholder: options.placeholder, spellcheck: "false", autocomplete: "off", oninput },
+        {
+          ...props,
+          value: text,
+          placeholder: options.placeholder,
+          list: options.list,
+          spellcheck: "false",
+          autocomplete: "off",
+          oninput,
+        },
         children,
       );
     });

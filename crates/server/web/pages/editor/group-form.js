@@ -16,7 +16,12 @@ const LABELS = { databases: "Pattern", database: "Database", pool: "Pool" };
 
 /** @param {Form} form @param {Fleet} fleet @param {Child} nameField */
 export function groupForm(form, fleet, nameField) {
-  const servers = Object.keys(fleet.servers ?? {});
+  // One list for all rules, as there may be a rule for each of many servers.
+  const servers = h(
+    "datalist",
+    { id: "servers" },
+    Object.keys(fleet.servers ?? {}).map((value) => h("option", { value })),
+  );
   /** @param {string} key @param {string} title @param {string} about */
   const rules = (key, title, about) => {
     const members = form.draft.list([key]);
@@ -36,7 +41,7 @@ export function groupForm(form, fleet, nameField) {
             return h(
               "li.rule",
               {},
-              h("div.item-text", {}, memberFields(form, [key, at], servers), form.rest([key, at])),
+              h("div.item-text", {}, memberFields(form, [key, at]), form.rest([key, at])),
               iconButton("close", "Remove this rule", remove),
             );
           }),
@@ -44,21 +49,21 @@ export function groupForm(form, fleet, nameField) {
     );
   };
   return [
-    card("Target group", {}, h("div.padded.fields", {}, nameField)),
+    card("Target group", {}, h("div.padded.fields", {}, nameField, servers)),
     rules("include", "Include", "A database that two rules reach runs once."),
     rules("exclude", "Exclude", "An exclude always beats an include."),
   ];
 }
 
-/** @param {Form} form @param {JsonPath} path @param {string[]} servers */
-function memberFields(form, path, servers) {
+/** @param {Form} form @param {JsonPath} path */
+function memberFields(form, path) {
   const { key, field } = form.oneOf("Databases", path, RULES, (chosen) => {
     if (chosen === "catalogue") form.draft.set([...path, chosen], { database: "", sql: "" });
   });
   return h(
     "div.fields",
     {},
-    form.select("Server", [...path, "server"], servers, { placeholder: "Choose one", isRequired: true }),
+    form.text("Server", [...path, "server"], { list: "servers", isRequired: true }),
     field,
     key in LABELS &&
       form.text(LABELS[key], [...path, key], { isRequired: true, placeholder: key === "databases" ? "tenant_*" : "" }),
