@@ -79,7 +79,9 @@ function headlines(it) {
     {
       label: "Carry-forward",
       value: `${number(it.debt)} CU-s`,
-      note: it.debt_ends ? `Burned down ${relative(it.debt_ends)}` : "Nothing is owed",
+      note: it.debt_ends
+        ? `${it.debt ? "Burned" : "Building up; burned"} down ${relative(it.debt_ends)}`
+        : "Nothing is owed",
     },
   ]);
 }
