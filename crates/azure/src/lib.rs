@@ -1,0 +1,8 @@
+//! The interfaces of Azure Elastic Jobs: its T-SQL, TDS, and its REST API. They translate to the engine's operations,
+//! and have no policy.
+
+pub mod procedures;
+
+pub mod tsql;
+
+pub mod value;
