@@ -42,7 +42,7 @@ use retry::RetryError;
 pub use run::{Counts, Run};
 pub use service::Service;
 pub use signals::Shutdown;
-pub use sqlfleet_store::{Before, NOTICES};
+pub use sqlfleet_store::{Before, NOTICES, views};
 pub use sqlfleet_store::{Execution, Filter, Resident, StepExecution, StoreError, Tally, TargetExecution};
 pub use summary::Summary;
 pub use tokio_util::sync::CancellationToken;

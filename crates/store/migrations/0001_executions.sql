@@ -210,6 +210,7 @@ create index executions_by_job on executions (job_key, execution_key) where job_
 create unique index executions_by_slot on executions (job_key, slot) where slot is not null;
 create index executions_by_end on executions (end_time);
 create index executions_by_creation on executions (({time create_time}));
+create index executions_by_create_time on executions (create_time);
 
 -- Executions that are gone from `executions`, and whose other rows are still to be swept.
 create table purged_executions (
@@ -238,6 +239,7 @@ create table step_executions (
 ) {clustered};
 
 create index step_executions_by_creation on step_executions (({time create_time}));
+create index step_executions_by_create_time on step_executions (create_time);
 
 -- The options that a step runs with, once it has a plan.
 create table step_definitions (

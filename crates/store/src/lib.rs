@@ -38,7 +38,7 @@ mod sweeping;
 mod targets;
 mod tokens;
 mod transactions;
-mod views;
+pub mod views;
 
 use std::path::PathBuf;
 use std::sync::{Mutex, OnceLock};
@@ -105,6 +105,7 @@ impl std::fmt::Display for StepKey {
     }
 }
 
+#[derive(Clone)]
 pub enum Location {
     Sqlite(PathBuf),
     Postgres(Box<PostgresLocation>),
@@ -116,6 +117,7 @@ pub struct Store {
     leases_expire: bool,
     patience: Mutex<Duration>,
     listener: OnceLock<Listener>,
+    view_readers: views::Readers,
 }
 
 impl Store {
@@ -137,6 +139,7 @@ impl Store {
             lease,
             patience: Mutex::default(),
             listener: OnceLock::new(),
+            view_readers: views::Readers::new(location.clone()),
         })
     }
 

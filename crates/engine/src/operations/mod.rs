@@ -18,6 +18,7 @@ mod problem;
 mod retries;
 mod targets;
 mod tokens;
+mod views;
 mod watch;
 
 use schemars::JsonSchema;

@@ -1,6 +1,6 @@
 //! What the braces in the migrations and the views stand for on each engine.
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Flavor {
     Sqlite,
     Postgres,
@@ -33,6 +33,10 @@ impl Flavor {
                 format!("datetime({micros} / 1000000, 'unixepoch') || printf('.%06d', {micros} % 1000000)")
             }
             (Postgres, ["time", micros]) => format!("to_timestamp({micros} / 1e6::float8)"),
+            (Sqlite, ["micros", time]) => {
+                format!("unixepoch(substr({time}, 1, 19)) * 1000000 + cast(substr({time}, 21) as integer)")
+            }
+            (Postgres, ["micros", time]) => format!("cast(extract(epoch from {time}) * 1000000 as bigint)"),
             (Sqlite, ["json", text, path @ ..]) => {
                 format!("json_extract({text}, '${}')", String::from_iter(path.iter().map(|key| sqlite_path_step(key))))
             }

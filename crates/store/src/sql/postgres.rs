@@ -83,11 +83,14 @@ impl Postgres {
 }
 
 impl Drop for Postgres {
-    /// The client says goodbye on a runtime of its own, which can't be entered from an async task.
     fn drop(&mut self) {
-        let client = self.client.take();
-        let _ = std::thread::spawn(move || drop(client)).join();
+        close(self.client.take());
     }
+}
+
+/// The client says goodbye on a runtime of its own, which can't be entered from an async task.
+pub fn close(client: Option<Client>) {
+    let _ = std::thread::spawn(move || drop(client)).join();
 }
 
 impl Dialect for Postgres {

@@ -36,7 +36,7 @@ pub struct PostgresHost {
 }
 
 impl PostgresLocation {
-    pub(super) fn connect(&self) -> Result<Client> {
+    pub(crate) fn connect(&self) -> Result<Client> {
         let mut errors = Vec::new();
         for host in &self.hosts {
             match host.connect(&self.database) {

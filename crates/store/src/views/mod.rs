@@ -1,12 +1,22 @@
 //! The public views, and the role that reads them on PostgreSQL.
 
+mod catalog;
+mod postgres_reader;
+mod reading;
 mod shown;
+mod spool;
+mod sqlite_reader;
 
-use crate::sql::{Flavor, Transaction, params};
+pub use crate::sql::Flavor;
+use crate::sql::{Transaction, params};
 use crate::{Result, Store, StoreError};
+pub use catalog::{EXECUTION_END, EXECUTION_HEADS, FOLDED_JOB_NAME, JOB_EXECUTIONS, Kind, VIEWS, View};
+pub(crate) use reading::Readers;
+pub use reading::{Compute, ReadError, Stop, ViewQuery, comparable};
 pub(crate) use shown::record;
+pub use spool::{Datum, Spool};
 
-const VIEWS: &str = include_str!("views.sql");
+const DEFINITIONS: &str = include_str!("views.sql");
 
 /// IF NOT EXISTS would need the right to create schemas even where an admin has made this one.
 const CREATE_SCHEMA: &str = "do $$ begin if to_regnamespace('jobs') is null then create schema jobs; end if; end $$";
@@ -50,9 +60,9 @@ impl Store {
 pub(crate) fn create(tx: &mut Transaction<'_>) -> Result<Option<String>> {
     let flavor = tx.dialect.flavor();
     if let Flavor::Sqlite = flavor {
-        return tx.dialect.create(VIEWS).map(|()| None);
+        return tx.dialect.create(DEFINITIONS).map(|()| None);
     }
-    let refusal = attempt(tx, &flavor.expand(&format!("{CREATE_SCHEMA}; {INDEX_UUIDS};\n{VIEWS}")))?;
+    let refusal = attempt(tx, &flavor.expand(&format!("{CREATE_SCHEMA}; {INDEX_UUIDS};\n{DEFINITIONS}")))?;
     if refusal.is_none() {
         // Roles belong to the whole server, so this one may be there already, or be only an admin's to make.
         attempt(tx, CREATE_READER)?;

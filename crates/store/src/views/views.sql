@@ -1,14 +1,17 @@
 -- The public views, whose names and columns are those of Azure Elastic Jobs and never change.
--- `placeholders.rs` has what the braces stand for.
+-- `placeholders.rs` has what the braces stand for. The private views also carry what `catalog.rs` needs: the workspace,
+-- and ids, names and times as they are stored and indexed.
 
 create view execution_heads as
 select execution_key, end_time as execution_end_time, {uuid e.id} as job_execution_id, j.name as job_name,
-    {uuid j.id} as job_id, job_version, lifecycle, create_time, start_time
+    {uuid j.id} as job_id, job_version, lifecycle, create_time, start_time,
+    e.id as stored_id, j.id as stored_job_id, folded_name, e.workspace
 from executions e left join saved_jobs j using (job_key);
 
 create view step_heads as
 select execution_end_time, job_execution_id, job_name, job_id, job_version, name as step_name, step_id,
-    {time s.create_time} as create_time, step_key, mode, s.lifecycle, s.start_time, s.end_time
+    {time s.create_time} as create_time, step_key, mode, s.lifecycle, s.start_time, s.end_time,
+    stored_id, stored_job_id, folded_name, workspace, s.create_time as stored_create_time
 from execution_heads join step_executions s using (execution_key);
 
 -- Ended targets, queued targets, steps and executions. Each part has its own joins, and each column has one type in all
@@ -21,7 +24,8 @@ select execution_end_time, job_execution_id, job_name, job_id, job_version, step
         as next_time,
     coalesce({json error message}, {json transcript 4 -1}) as last_message,
     case when database_name is null then 'SqlServer' else 'SqlDatabase' end as target_type,
-    v.name as server_name, database_name, coalesce(place, unlisted) as place, effect
+    v.name as server_name, database_name, coalesce(place, unlisted) as place, effect,
+    stored_id, stored_job_id, folded_name, workspace, stored_create_time
 from step_heads h cross join {step_by_step target_executions h} t cross join step_servers v
 where t.step_key = h.step_key and v.step_key = t.step_key and v.server_key = t.server_key
 union all
@@ -33,36 +37,43 @@ select execution_end_time, job_execution_id, job_name, job_id, job_version, step
     coalesce((select {json error message} from earlier_attempts a
               where a.step_key = q.step_key and a.ordinal = q.ordinal and a.attempt = q.attempts), null),
     'SqlDatabase', v.name, database_name, place || '',
-    cast(case when agent is not null and mode <> 'read-only' then 'unknown' else effect end as text)
+    cast(case when agent is not null and mode <> 'read-only' then 'unknown' else effect end as text),
+    stored_id, stored_job_id, folded_name, workspace, stored_create_time
 from step_heads join queue q using (step_key) join step_servers v using (step_key, server_key)
 where execution_end_time is null
 union all
 select execution_end_time, job_execution_id, job_name, job_id, job_version, step_name, step_id, create_time,
     lifecycle, start_time, end_time, cast(null as bigint), null, null, null,
-    null, cast(null as text), cast(null as text), null, cast(null as text)
+    null, cast(null as text), cast(null as text), null, cast(null as text),
+    stored_id, stored_job_id, folded_name, workspace, stored_create_time
 from step_heads
 union all
 select execution_end_time, job_execution_id, job_name, job_id, job_version, cast(null as text), cast(null as bigint),
     {time create_time}, lifecycle, start_time, execution_end_time, cast(null as bigint), null, null, null,
-    null, cast(null as text), cast(null as text), null, cast(null as text)
+    null, cast(null as text), cast(null as text), null, cast(null as text),
+    stored_id, stored_job_id, folded_name, workspace, create_time
 from execution_heads;
 
 -- As `is_active` is a constant in each half, a filter on it drops the other half unread.
+create view history_halves as
+select 1 = 1 as is_active, * from history_rows
+where execution_end_time is null and lifecycle in ('Created', 'InProgress', 'WaitingForChildJobExecutions', 'WaitingForRetry')
+union all
+select 1 = 0, * from history_rows
+where lifecycle not in ('Created', 'InProgress', 'WaitingForChildJobExecutions', 'WaitingForRetry');
+
+create view history as
+select *, {json place pool} as pool_name, coalesce({json place group}, {json place server group}) as group_name
+from history_halves;
+
 create view {public}job_executions as
 select job_execution_id, job_name, job_id, job_version, step_name, step_id, is_active, lifecycle, create_time,
     {time start_time} as start_time, {time end_time} as end_time, attempts as current_attempts,
     {time attempt_time} as current_attempt_start_time, {time next_time} as next_attempt_start_time, last_message,
     target_type, {uuid null} as target_id, {uuid null} as target_subscription_id,
     cast(null as text) as target_resource_group_name, server_name as target_server_name,
-    database_name as target_database_name, {json place pool} as target_elastic_pool_name,
-    coalesce({json place group}, {json place server group}) as target_group_name, effect
-from (
-    select 1 = 1 as is_active, * from history_rows
-    where execution_end_time is null and lifecycle in ('Created', 'InProgress', 'WaitingForChildJobExecutions', 'WaitingForRetry')
-    union all
-    select 1 = 0, * from history_rows
-    where lifecycle not in ('Created', 'InProgress', 'WaitingForChildJobExecutions', 'WaitingForRetry')
-) as halves;
+    database_name as target_database_name, pool_name as target_elastic_pool_name, group_name as target_group_name, effect
+from history;
 
 create view {public}jobs as
 select name as job_name, {uuid id} as job_id, version as job_version, description, enabled = 1 as enabled,

@@ -1,0 +1,96 @@
+//! Operators and functions. Each is written in Rust, which SQLite also calls, and beside that as PostgreSQL's SQL.
+//!
+//! In that SQL `{0}` is the first operand. Times are microseconds since 1970, ids are text in lower case, and bits are
+//! 1 or 0.
+
+mod arithmetic;
+mod convert;
+mod date_format;
+mod date_text;
+mod dates;
+mod functions;
+pub mod like;
+mod plain;
+
+use super::fault::{Fault, Result};
+use super::limits;
+use super::types::Type;
+use crate::value::Value;
+pub use arithmetic::result_type;
+pub use convert::{Cast, convert};
+pub use date_format::DateFormat;
+pub use date_text::time_of_day;
+pub use dates::Part;
+pub use functions::{FUNCTIONS, Function};
+pub use plain::{compare, from_datum, to_datum};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Operator {
+    Cast(Cast),
+    /// With the type of its result.
+    Arithmetic(char, Type),
+    /// Its second operand is the digits after the point.
+    Round { truncates: bool },
+    Concat,
+    Like,
+    DateAdd(Part),
+    DateDiff(Part),
+    DatePart(Part),
+    Format(DateFormat),
+    Function(&'static Function),
+    /// Takes the count of a subquery's rows, and fails if there are several.
+    AtMostOne,
+}
+
+impl Operator {
+    pub fn apply(&self, operands: &[Value]) -> Result<Value> {
+        if operands.contains(&Value::Null) {
+            return Ok(Value::Null);
+        }
+        let (first, last) = (&operands[0], &operands[operands.len() - 1]);
+        let value = match self {
+            Self::Cast(cast) => cast.apply(first)?,
+            Self::Arithmetic(symbol, result) => arithmetic::apply(*symbol, first, last, *result)?,
+            Self::Round { truncates } => Value::Float(arithmetic::round(first.float(), last.whole(), *truncates)?),
+            Self::Concat => {
+                check_length(operands.iter().map(|operand| operand.text().len()).sum())?;
+                Value::Text(operands.iter().map(Value::text).collect())
+            }
+            Self::Like => Value::Bit(like::Pattern::new(&operands[1..])?.matches(first.text())?),
+            Self::DateAdd(part) => Value::DateTime(part.add(first.whole(), last.time())?),
+            Self::DateDiff(part) => Value::BigInt(part.boundaries(last.time()) - part.boundaries(first.time())),
+            Self::DatePart(part) => Value::Int(part.of(first.time())),
+            Self::Format(format) => Value::Text(format.apply(first.time())),
+            Self::Function(function) => (function.apply)(operands)?,
+            Self::AtMostOne if first.whole() > 1 => return Err(Fault::several_rows()),
+            Self::AtMostOne => first.clone(),
+        };
+        check_length(value.text().len()).map(|()| value)
+    }
+
+    /// `None` where it can't take a view's column. `LIKE` takes its pattern as a regular expression.
+    pub fn postgres(&self) -> Option<String> {
+        Some(match self {
+            Self::Cast(cast) => cast.postgres()?,
+            Self::Arithmetic(symbol, result) => arithmetic::postgres(*symbol, *result),
+            Self::Round { truncates } => arithmetic::round_in_postgres("{0}", "cast({1} as integer)", *truncates),
+            Self::Concat => "({0} || {1})".to_owned(),
+            Self::Like => "({0} ~* {1})".to_owned(),
+            Self::DateAdd(part) => part.add_in_postgres(),
+            Self::DateDiff(part) => {
+                format!("({} - {})", part.boundaries_in_postgres("{1}"), part.boundaries_in_postgres("{0}"))
+            }
+            Self::DatePart(part) => part.of_in_postgres(),
+            Self::Format(format) => format.postgres(),
+            Self::Function(function) => function.postgres?.to_owned(),
+            Self::AtMostOne => return None,
+        })
+    }
+}
+
+pub fn check_length(bytes: usize) -> Result<()> {
+    if bytes > limits::TEXT_BYTES {
+        return Err(Fault::limit(format_args!("a text would be larger than {} MiB", limits::TEXT_BYTES >> 20)));
+    }
+    Ok(())
+}

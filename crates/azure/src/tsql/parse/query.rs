@@ -1,0 +1,168 @@
+//! Reads `SELECT`.
+
+use super::syntax::{Derived, Expression, Form, Item, Order, Query, Select, Source, Statement, Table};
+use super::{Kind, Parser};
+use crate::tsql::fault::{Fault, Result};
+use crate::tsql::tree::Join;
+
+/// No read here takes or waits for a lock, so these change nothing.
+const TABLE_HINTS: &str = "nolock readuncommitted readcommitted readpast";
+const JOINS: [(&str, Join); 8] = [
+    ("join", Join::Inner),
+    ("inner join", Join::Inner),
+    ("left join", Join::Left),
+    ("left outer join", Join::Left),
+    ("right join", Join::Right),
+    ("right outer join", Join::Right),
+    ("full join", Join::Full),
+    ("full outer join", Join::Full),
+];
+
+impl Parser<'_> {
+    pub fn query_statement(&mut self) -> Result<Statement> {
+        let named = |parser: &mut Self| {
+            let (name, columns) = (parser.name()?, parser.column_names()?);
+            parser.expect("as")?;
+            Ok((name, Derived { query: *parser.in_parentheses(Self::query)?, columns }))
+        };
+        let named = self.after("with", |parser| parser.list(named))?.unwrap_or_default();
+        let query = *self.query()?;
+        self.refuse("option", "").and(self.refuse("for xml", "")).and(self.refuse("for json", ""))?;
+        self.refuse("limit", "write SELECT TOP n").map(|()| Statement { named, query })
+    }
+
+    pub fn query(&mut self) -> Result<Box<Query>> {
+        let (first, mut unions) = (self.select()?, Vec::new());
+        while self.accept("union") {
+            unions.push((self.accept("all"), self.select()?));
+        }
+        self.refuse("except", "use NOT EXISTS").and(self.refuse("intersect", "use EXISTS"))?;
+        let order = self.order()?;
+        let rows = |parser: &mut Self| {
+            let count = parser.sum()?;
+            if parser.accept_one_of("row rows") { Ok(count) } else { Err(parser.unexpected("`ROWS`")) }
+        };
+        let offset = if order.is_empty() { None } else { self.after("offset", rows)? };
+        // With FROM or a name after it, it is the statement that reads a cursor.
+        let is_fetched = offset.is_some()
+            && !self.ahead(2).is("from")
+            && (self.accept("fetch next") || self.accept("fetch first"));
+        let fetch = is_fetched.then(|| rows(self).and_then(|count| self.expect("only").map(|()| count))).transpose()?;
+        self.refuse("for xml", "STRING_AGG joins texts")?;
+        Ok(Box::new(Query { first, unions, order, offset, fetch }))
+    }
+
+    pub fn order(&mut self) -> Result<Vec<Order>> {
+        let key = |parser: &mut Self| {
+            Ok(Order { key: parser.sum()?, is_descending: !parser.accept("asc") && parser.accept("desc") })
+        };
+        Ok(self.after("order by", |parser| parser.list(key))?.unwrap_or_default())
+    }
+
+    fn select(&mut self) -> Result<Select> {
+        let line = self.peek().line;
+        self.expect("select")?;
+        let is_distinct = !self.accept("all") && self.accept("distinct");
+        let top = self.after("top", Self::signed)?;
+        self.refuse("percent", "").and(self.refuse("with ties", ""))?;
+        let items = self.list(Self::item)?;
+        self.refuse("into", "the job database holds no tables of yours")?;
+        Ok(Select {
+            line,
+            is_distinct,
+            top,
+            items,
+            from: self.after("from", Self::sources)?.unwrap_or_default(),
+            filter: self.after("where", Self::expression)?,
+            groups: self.after("group by", |parser| parser.list(Self::sum))?.unwrap_or_default(),
+            having: self.after("having", Self::expression)?,
+        })
+    }
+
+    fn item(&mut self) -> Result<Item> {
+        let first = self.peek();
+        if self.accept("*") {
+            return Ok(Item::All(Vec::new()));
+        }
+        if first.kind == Kind::Variable && self.ahead(1).is_one_of("= += -= *= /= %=") {
+            return self.assignment().map(|(variable, value)| Item::Assignment(variable, value));
+        }
+        if (first.is_name() || first.kind == Kind::String) && self.ahead(1).is("=") {
+            let (alias, _) = (self.take().content(), self.take());
+            return Ok(Item::Column(self.expression()?, Some(alias)));
+        }
+        match self.expression()? {
+            Expression { form: Form::Name(source), .. } if self.accept(". *") => Ok(Item::All(source)),
+            value => Ok(Item::Column(value, self.alias()?)),
+        }
+    }
+
+    /// `@name = value`, or with `+=` and its kin.
+    pub fn assignment(&mut self) -> Result<(String, Expression)> {
+        let (line, name) = (self.peek().line, self.expect_kind(Kind::Variable, "a variable")?.content());
+        if !self.peek().is_one_of("+= -= *= /= %=") {
+            return self.expect("=").and_then(|()| self.expression()).map(|value| (name, value));
+        }
+        let before = Box::new(Expression { form: Form::Variable(name.clone()), line });
+        let change = (char::from(self.take().text.as_bytes()[0]), self.expression()?);
+        Ok((name, Expression { form: Form::Chain(before, vec![change]), line }))
+    }
+
+    fn alias(&mut self) -> Result<Option<String>> {
+        let is_announced = self.accept("as");
+        let is_label = self.ahead(1).is(":");
+        if self.peek().kind == Kind::String {
+            return Ok(Some(self.take().content()));
+        }
+        (is_announced || (self.peek().is_name() && !is_label)).then(|| self.name()).transpose()
+    }
+
+    fn column_names(&mut self) -> Result<Vec<String>> {
+        let is_list = self.sees("(") && self.ahead(1).is_name();
+        if is_list { self.in_parentheses(|parser| parser.list(Self::name)) } else { Ok(Vec::new()) }
+    }
+
+    fn sources(&mut self) -> Result<Vec<Source>> {
+        let (mut sources, mut has_comma) = (vec![self.source(Join::Inner)?], false);
+        loop {
+            let advice = "use a subquery, or join one that has ROW_NUMBER()";
+            self.refuse("cross apply", advice).and(self.refuse("outer apply", advice)).and(self.refuse("pivot", ""))?;
+            has_comma |= self.sees(",");
+            if self.accept(",") || self.accept("cross join") {
+                sources.push(self.source(Join::Inner)?);
+                continue;
+            }
+            let Some(&(_, join)) = JOINS.iter().find(|(words, _)| self.accept(words)) else { return Ok(sources) };
+            // Sources are joined from left to right, but a comma would bind less tightly than these.
+            if has_comma && matches!(join, Join::Right | Join::Full) {
+                return Err(Fault::unsupported("a RIGHT or FULL JOIN can't follow a comma").at(self.peek().line));
+            }
+            let source = self.source(join)?;
+            self.expect("on")?;
+            sources.push(Source { on: Some(self.expression()?), ..source });
+        }
+    }
+
+    fn source(&mut self, join: Join) -> Result<Source> {
+        let line = self.peek().line;
+        self.refuse("( values", "use SELECT … UNION ALL SELECT …")?;
+        if self.sees("(") {
+            let (query, alias) = (*self.in_parentheses(Self::query)?, self.alias()?);
+            let alias = Some(alias.ok_or_else(|| self.unexpected("a name for the subquery"))?);
+            let table = Table::Derived(Box::new(Derived { query, columns: self.column_names()? }));
+            return Ok(Source { line, join, table, alias, on: None });
+        }
+        let name = self.dotted_name()?;
+        if self.sees("(") && !self.ahead(1).is_one_of(TABLE_HINTS) && !self.sees("( select") {
+            return Err(Fault::unsupported(format_args!("the function {} is not supported", name.join("."))).at(line));
+        }
+        let alias = self.alias()?;
+        if (self.sees("with (") && self.accept("with")) || self.ahead(1).is_one_of(TABLE_HINTS) {
+            let hint = |parser: &mut Self| {
+                if parser.accept_one_of(TABLE_HINTS) { Ok(()) } else { Err(parser.unexpected("`NOLOCK`")) }
+            };
+            self.in_parentheses(|parser| parser.list(hint))?;
+        }
+        Ok(Source { line, join, table: Table::Named(name), alias, on: None })
+    }
+}

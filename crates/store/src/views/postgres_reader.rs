@@ -1,0 +1,97 @@
+//! Reads the views of a PostgreSQL job database.
+
+use std::sync::mpsc::{self, RecvTimeoutError};
+
+use postgres::fallible_iterator::FallibleIterator;
+use postgres::types::{ToSql, Type};
+use postgres::{Client, Row};
+
+use super::reading::{GLANCE, Reader, Take};
+use super::{Datum, ReadError, Stop, ViewQuery};
+use crate::{PostgresLocation, Result, StoreError};
+
+/// Compiling a plan with this many parts takes longer than running it, and workers would take the agents' cores. The
+/// timeout ends a query whose process has died.
+const SETTINGS: &str = "
+    set search_path = jobs_internal; set default_transaction_read_only = on; set jit = off;
+    set max_parallel_workers_per_gather = 0; set statement_timeout = '2min'; set timezone = 'UTC'";
+
+pub struct PostgresReader {
+    location: PostgresLocation,
+    /// `None` only while it is dropped.
+    client: Option<Client>,
+    process: i32,
+}
+
+impl PostgresReader {
+    pub fn open(location: &PostgresLocation) -> Result<Self> {
+        let mut client = location.connect()?;
+        client.batch_execute(SETTINGS)?;
+        let process = client.query_one("select pg_backend_pid()", &[])?.get(0);
+        Ok(Self { location: location.clone(), client: Some(client), process })
+    }
+}
+
+impl Reader for PostgresReader {
+    fn read(&mut self, query: &ViewQuery, stop: &Stop, take: Take<'_>) -> Result<(), ReadError> {
+        let Self { location, client, process } = self;
+        let (running, ended) = mpsc::channel::<()>();
+        std::thread::scope(|scope| {
+            scope.spawn(move || {
+                while ended.recv_timeout(GLANCE) == Err(RecvTimeoutError::Timeout) {
+                    // Again and again, as a cancel is lost if it comes before the query.
+                    if stop()
+                        && let Ok(mut other) = location.connect()
+                    {
+                        let _ = other.execute("select pg_cancel_backend($1)", &[process]);
+                    }
+                }
+            });
+            let _running = running;
+            fetch(client.as_mut().expect("it is not dropped"), query, take)
+        })
+    }
+}
+
+fn fetch(client: &mut Client, query: &ViewQuery, take: Take<'_>) -> Result<(), ReadError> {
+    let parameters = query.parameters.iter().map(|parameter| -> (&(dyn ToSql + Sync), Type) {
+        match parameter {
+            Datum::Int(number) => (number, Type::INT8),
+            Datum::Float(number) => (number, Type::FLOAT8),
+            Datum::Text(text) => (text, Type::TEXT),
+            Datum::Null => (&None::<&str>, Type::TEXT),
+        }
+    });
+    let mut rows = client.query_typed_raw(&query.sql, parameters)?;
+    while let Some(row) = rows.next()? {
+        take(&(0..query.width).map(|column| datum(&row, column)).collect::<Result<Vec<_>, _>>()?)?;
+    }
+    Ok(())
+}
+
+fn datum(row: &Row, column: usize) -> Result<Datum, postgres::Error> {
+    let datum = match *row.columns()[column].type_() {
+        Type::INT8 => row.try_get::<_, Option<_>>(column)?.map(Datum::Int),
+        Type::FLOAT8 => row.try_get::<_, Option<_>>(column)?.map(Datum::Float),
+        _ => row.try_get::<_, Option<_>>(column)?.map(Datum::Text),
+    };
+    Ok(datum.unwrap_or(Datum::Null))
+}
+
+impl Drop for PostgresReader {
+    fn drop(&mut self) {
+        crate::sql::postgres::close(self.client.take());
+    }
+}
+
+impl From<postgres::Error> for ReadError {
+    fn from(error: postgres::Error) -> Self {
+        match error.as_db_error().map(|error| (error.code().code(), error.message())) {
+            Some((code, message)) if code.starts_with("21") || code.starts_with("22") => {
+                Self::Value(code.to_owned(), message.to_owned())
+            }
+            Some(("42P01", _)) => StoreError::Failed("it has no views; `sqlfleet doctor` says why".to_owned()).into(),
+            _ => StoreError::from(error).into(),
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! Reads the views of a SQLite job database.
+
+use std::path::Path;
+
+use rusqlite::functions::FunctionFlags;
+use rusqlite::types::{Assign, Null, ValueRef};
+use rusqlite::{Connection, OpenFlags, ToSql, params_from_iter};
+
+use super::reading::{Reader, Take};
+use super::{Datum, ReadError, Stop, ViewQuery, comparable};
+use crate::{Result, StoreError};
+
+const STEPS_BETWEEN_GLANCES: i32 = 1000;
+/// Only a filter with none but deterministic functions is moved down to the indexes.
+const PURE: FunctionFlags = FunctionFlags::SQLITE_UTF8.union(FunctionFlags::SQLITE_DETERMINISTIC);
+
+pub struct SqliteReader(Connection);
+
+impl SqliteReader {
+    pub fn open(path: &Path) -> Result<Self> {
+        let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+        let connection = Connection::open_with_flags(path, flags)?;
+        connection
+            .create_scalar_function("comparable", 1, PURE, |call| Ok(call.get_raw(0).as_str().ok().map(comparable)))?;
+        Ok(Self(connection))
+    }
+
+    fn equip(&mut self, query: &ViewQuery, stop: &Stop) -> rusqlite::Result<()> {
+        let (compute, stop) = (query.compute.clone(), stop.clone());
+        self.0.progress_handler(STEPS_BETWEEN_GLANCES, Some(move || stop()))?;
+        self.0.create_scalar_function("compute", -1, PURE, move |call| {
+            compute((0..call.len()).map(|index| datum(call.get_raw(index))).collect())
+                .ok_or_else(|| rusqlite::Error::UserFunctionError("a value could not be computed".into()))
+        })
+    }
+}
+
+impl Reader for SqliteReader {
+    fn read(&mut self, query: &ViewQuery, stop: &Stop, take: Take<'_>) -> Result<(), ReadError> {
+        self.equip(query, stop)?;
+        let mut statement = self.0.prepare(&numbered(&query.sql))?;
+        // The last ones go unused where no view has workspaces.
+        let parameters = query.parameters.iter().take(statement.parameter_count());
+        let (mut rows, mut values) = (statement.query(params_from_iter(parameters))?, Vec::new());
+        while let Some(row) = rows.next()? {
+            values.clear();
+            values.extend((0..query.width).map(|column| datum(row.get_ref_unwrap(column))));
+            take(&values)?;
+        }
+        Ok(())
+    }
+}
+
+/// SQLite numbers `$n` by first appearance, and `?n` as written. A JSON path starts with `'$`.
+fn numbered(sql: &str) -> String {
+    sql.replace('$', "?").replace("'?", "'$")
+}
+
+fn datum(value: ValueRef<'_>) -> Datum {
+    match value {
+        ValueRef::Null => Datum::Null,
+        ValueRef::Integer(number) => Datum::Int(number),
+        ValueRef::Real(number) => Datum::Float(number),
+        ValueRef::Text(bytes) | ValueRef::Blob(bytes) => Datum::Text(String::from_utf8_lossy(bytes).into_owned()),
+    }
+}
+
+impl ToSql for Datum {
+    fn to_sql(&self, assign: Assign<'_>) -> rusqlite::Result<()> {
+        match self {
+            Self::Null => Null.to_sql(assign),
+            Self::Int(number) => number.to_sql(assign),
+            Self::Float(number) => number.to_sql(assign),
+            Self::Text(text) => text.to_sql(assign),
+        }
+    }
+}
+
+impl From<rusqlite::Error> for ReadError {
+    fn from(error: rusqlite::Error) -> Self {
+        StoreError::from(error).into()
+    }
+}
