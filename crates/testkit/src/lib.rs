@@ -13,6 +13,7 @@ mod pgbouncer;
 mod postgres;
 mod process;
 mod proxy;
+mod python;
 mod sqlite;
 mod sshd;
 
@@ -31,6 +32,7 @@ pub use mssql_reply::Reply;
 pub use pgbouncer::PgBouncer;
 pub use process::{free_port, output_of};
 pub use proxy::Proxy;
+pub use python::python;
 pub use sqlite::Sqlite;
 pub use sshd::Sshd;
 
