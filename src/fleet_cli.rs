@@ -44,7 +44,13 @@ pub enum JobCommand {
     /// Keep a job's schedule from starting it. Active executions go on
     Disable(JobName),
     /// Delete a job, with its versions and its history
-    Delete(JobName),
+    Delete {
+        #[command(flatten)]
+        job: JobName,
+        /// Cancel its active executions first, and wait for their end
+        #[arg(long)]
+        force: bool,
+    },
 }
 
 #[derive(Args)]

@@ -35,12 +35,8 @@ pub fn apply(context: &Context, &ApplyArgs { ref file, dry_run, prune }: &ApplyA
     printed.map(|()| Exit::Success)
 }
 
-/// This is how jobs get started by accident.
 pub fn say_it_starts(job: &str, dry_run: bool) {
-    let starts = if dry_run { "would start" } else { "starts" };
-    say(format_args!(
-        "Job {job} {starts} at once, or as soon as an agent runs: its schedule has a time that has passed."
-    ));
+    say(sqlfleet_engine::fleet_file::starts_at_once(job, dry_run));
 }
 
 fn write_diffs(differences: &[Difference], out: &mut dyn Write) -> io::Result<()> {

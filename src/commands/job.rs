@@ -17,7 +17,7 @@ pub fn run(context: &Context, command: JobCommand) -> Outcome {
         JobCommand::Start { job, wait, version } => super::start::start(context, job.name, version, wait),
         JobCommand::Enable(job) => enable(context, job.name),
         JobCommand::Disable(job) => disable(context, job.name),
-        JobCommand::Delete(job) => delete(context, job.name),
+        JobCommand::Delete { job, force } => delete(context, job.name, force),
     }
 }
 
@@ -68,8 +68,8 @@ fn disable(context: &Context, name: String) -> Outcome {
     Ok(Exit::Success)
 }
 
-fn delete(context: &Context, name: String) -> Outcome {
-    let job = context.backend()?.perform(DeleteJob { name })?;
+fn delete(context: &Context, name: String, force: bool) -> Outcome {
+    let job = context.backend()?.perform(DeleteJob { name, force })?;
     say(format_args!("Job {} is deleted, with its history.", job.name));
     Ok(Exit::Success)
 }

@@ -31,7 +31,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 pub use cron::Cron;
-pub use interval::Interval;
+pub use interval::{Interval, Unit};
 pub use zone::Zone;
 
 /// A slot is late, rather than missed, for this long.
@@ -119,7 +119,17 @@ impl Schedule {
         std::iter::successors(first, move |run| self.slot_after(saved, *run))
     }
 
-    fn beginning(&self) -> Option<Timestamp> {
+    /// Whether they differ at most in the unit of their interval, as `2h` and `120m` do.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        match (&self.rhythm, &other.rhythm) {
+            (Rhythm::Every(own), Rhythm::Every(others)) if own.length() == others.length() => {
+                *self == Self { rhythm: self.rhythm.clone(), ..other.clone() }
+            }
+            _ => self == other,
+        }
+    }
+
+    pub fn beginning(&self) -> Option<Timestamp> {
         if let Rhythm::At(at) = self.rhythm { Some(at) } else { self.start }
     }
 }

@@ -23,7 +23,7 @@ impl Store {
         by: &str,
     ) -> Result<Option<Vec<String>>> {
         self.write(|tx| {
-            if tx.one::<i64>("select revision from counters", params![])? != saved.revision {
+            if saved_jobs::revision(tx)? != saved.revision {
                 return Ok(None);
             }
             let (before, after) = (&saved.definitions.registry, &wanted.registry);
@@ -34,6 +34,7 @@ impl Store {
             write_section(tx, "alerts", &before.alerts, &after.alerts)?;
             alerts::forget_deleted(tx)?;
             defining::apply(tx, &saved.definitions, wanted, by)?;
+            saved.renamed.as_ref().map_or(Ok(()), |(job, name)| rename_job(tx, *job, name))?;
             let starting = write_jobs(tx, saved, &wanted.jobs)?;
             views::record(tx, &saved.definitions, wanted)?;
             key_check.map_or(Ok(()), |check| settings::set(tx, key_check::SETTING, &check))?;
@@ -96,14 +97,14 @@ fn write_section<T: PartialEq + Serialize>(
 
 /// Returns the jobs that start at once.
 fn write_jobs(tx: &mut Transaction<'_>, saved: &Saved, wanted: &BTreeMap<String, Job>) -> Result<Vec<String>> {
-    // Read again, as firing moves a job's slots without raising the revision.
-    let records: HashMap<_, _> = saved_jobs::records(tx)?.into_iter().map(|job| (job.name.clone(), job)).collect();
     let changes = Vec::from_iter(changes(&saved.definitions.jobs, wanted));
     let most_keys = changes.iter().filter_map(|change| change.after).map(|job| 1 + job.steps.len()).sum();
     let mut rows = NewRows::new(tx.new_keys(most_keys)?);
     let mut starting = Vec::new();
     for change in &changes {
-        let record = records.get(change.name);
+        // Read again, as firing moves a job's slots without raising the revision.
+        let record = change.before.map(|_| saved_jobs::record_named(tx, change.name)).transpose()?.flatten();
+        let record = record.as_ref();
         let Some(job) = change.after else {
             record.map_or(Ok(()), |record| delete_job(tx, record.key))?;
             continue;
@@ -116,7 +117,7 @@ fn write_jobs(tx: &mut Transaction<'_>, saved: &Saved, wanted: &BTreeMap<String,
         let version = record.map_or(0, |record| record.version) + u32::from(change.makes_a_version());
         let key = match record {
             Some(record) => update_job(tx, record.key, job, version, timing).map(|()| record.key)?,
-            None => rows.add_job(change.name, job, timing),
+            None => rows.add_job(change.name, job, version, timing),
         };
         if change.makes_a_version() {
             let scripts = change.before.iter().flat_map(|before| &before.steps).map(|(_, script)| script);
@@ -135,6 +136,14 @@ fn update_job(tx: &mut Transaction<'_>, key: JobKey, job: &Job, version: u32, ti
     let values = params![key, *description, version, schedule, schedule_time, next_slot, *workspace, *class];
     tx.execute(sql, values)?;
     set_enabled(tx, key, *enabled)
+}
+
+fn rename_job(tx: &mut Transaction<'_>, job: JobKey, name: &str) -> Result<()> {
+    let sql =
+        "update shown_schedules set job_name = $2 where job_name = (select name from saved_jobs where job_key = $1)";
+    tx.execute(sql, params![job, name])?;
+    let sql = "update saved_jobs set name = $2, folded_name = $3 where job_key = $1";
+    tx.execute(sql, params![job, name, folded(name)]).map(drop)
 }
 
 fn set_enabled(tx: &mut Transaction<'_>, job: JobKey, enabled: bool) -> Result<()> {
@@ -183,7 +192,8 @@ impl<'a> NewRows<'a> {
         self.next_key - 1
     }
 
-    fn add_job(&mut self, name: &'a str, job: &Job, Timing { schedule_time, next_slot, .. }: Timing) -> JobKey {
+    fn add_job(&mut self, name: &'a str, job: &Job, version: u32, timing: Timing) -> JobKey {
+        let Timing { schedule_time, next_slot, .. } = timing;
         let (key, id, schedule) = (JobKey(self.take_key()), Uuid::new_v4(), job.schedule.as_ref().map(Json));
         let Job { description, enabled, workspace, class, .. } = job;
         self.jobs.push(row![
@@ -193,7 +203,7 @@ impl<'a> NewRows<'a> {
             folded(name),
             *description,
             *enabled,
-            1u32,
+            version,
             schedule,
             schedule_time,
             next_slot,

@@ -5,18 +5,27 @@ use sqlfleet_core::lifecycle::Lifecycle;
 
 use crate::alerts::endings;
 use crate::sql::{Json, Transaction, params};
-use crate::{ExecutionKey, Result, StepKey, Store, Tally, Topic, history, look, starting};
+use crate::{ExecutionKey, JobKey, Result, StepKey, Store, Tally, Topic, history, look, starting};
 
 impl Store {
     /// Cancels the targets that wait, and asks the agents to stop the others. Returns whether it was still active.
     pub fn request_cancel(&self, execution: ExecutionKey) -> Result<bool> {
+        self.write(|tx| cancel(tx, execution))
+    }
+
+    pub fn cancel_all_of(&self, job: JobKey) -> Result<()> {
         self.write(|tx| {
-            let sql = "update open_steps set canceled = 1 where execution_key = $1 returning step_key";
-            let Some(step) = tx.first(sql, params![execution])? else { return Ok(false) };
-            look::mark_changed(tx, step)?;
-            advance(tx, step).map(|()| true)
+            let sql = "select execution_key from open_steps where job_key = $1 and canceled = 0";
+            tx.all(sql, params![job], |row| row.get())?.into_iter().try_for_each(|key| cancel(tx, key).map(drop))
         })
     }
+}
+
+fn cancel(tx: &mut Transaction<'_>, execution: ExecutionKey) -> Result<bool> {
+    let sql = "update open_steps set canceled = 1 where execution_key = $1 returning step_key";
+    let Some(step) = tx.first(sql, params![execution])? else { return Ok(false) };
+    look::mark_changed(tx, step)?;
+    advance(tx, step).map(|()| true)
 }
 
 /// Call after anything that may have been the last that an open step waited for.

@@ -41,6 +41,8 @@ pub enum StoreError {
     CapacityLimitExceeded(Box<crate::CapacityLimitExceeded>),
     #[error("that job's versions are 1 to {0}")]
     NoSuchVersion(u32),
+    #[error("job {0} has no step to run; add one")]
+    NoSteps(String),
     #[error("another execution has the id {0}")]
     IdInUse(uuid::Uuid),
     #[error("the job has an active execution; wait for it, or stop it with `sqlfleet execution cancel {0}`")]

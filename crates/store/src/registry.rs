@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::de::DeserializeOwned;
 use sqlfleet_core::definitions::Registry;
+use uuid::Uuid;
 
 use crate::sql::{Transaction, params};
 use crate::{Result, Store};
@@ -16,6 +17,10 @@ impl Store {
     /// Only the servers, and the ways to them. Target groups can be large.
     pub fn servers(&self) -> Result<Registry> {
         self.read(only_servers)
+    }
+
+    pub fn target_group_id(&self, name: &str) -> Result<Option<Uuid>> {
+        self.read(|tx| tx.first("select id from definitions where kind = 'target_groups' and name = $1", params![name]))
     }
 }
 

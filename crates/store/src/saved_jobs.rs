@@ -10,7 +10,7 @@ use uuid::Uuid;
 
 use crate::backup::rewind;
 use crate::capacity::defining;
-use crate::sql::{Row, Transaction, params};
+use crate::sql::{Json, Row, Transaction, params};
 use crate::{JobKey, Result, Store, registry};
 
 macro_rules! select_jobs {
@@ -41,14 +41,16 @@ pub struct JobRecord {
     pub read_time: Timestamp,
 }
 
-/// Every definition, as it stood at one moment.
+/// The definitions as they stood at one moment: every job, or those that were asked for.
 pub struct Saved {
     pub definitions: Definitions,
     pub records: BTreeMap<String, JobRecord>,
     pub now: Timestamp,
-    pub(crate) revision: i64,
+    pub revision: i64,
     /// For each of a job's current steps.
     pub(crate) script_keys: HashMap<JobKey, Vec<i64>>,
+    /// The job that goes by another name here than in the job database.
+    pub(crate) renamed: Option<(JobKey, String)>,
     restore_time: Option<Timestamp>,
 }
 
@@ -58,36 +60,98 @@ impl Saved {
         let timing = record.map(|record| record.timing).unwrap_or_default();
         Timing { fired_until: timing.fired_until.max(self.restore_time), ..timing }
     }
+
+    /// Makes the job seem to have had the new name all along. [`Store::apply`] then gives it that name.
+    pub fn rename_job(&mut self, old: &str, new: &str) {
+        if let Some((record, job)) = self.records.remove(old).zip(self.definitions.jobs.remove(old)) {
+            self.renamed = Some((record.key, new.to_owned()));
+            self.records.insert(new.to_owned(), JobRecord { name: new.to_owned(), ..record });
+            self.definitions.jobs.insert(new.to_owned(), job);
+        }
+    }
+
+    pub fn renames_a_job(&self) -> bool {
+        self.renamed.is_some()
+    }
+
+    fn without_jobs(tx: &mut Transaction<'_>) -> Result<Self> {
+        // First, so that a change made while the rest is read makes this stale.
+        let revision = revision(tx)?;
+        let definitions = Definitions {
+            registry: registry::registry(tx)?,
+            capacities: defining::capacities(tx)?,
+            workspaces: defining::workspaces(tx)?,
+            jobs: BTreeMap::new(),
+        };
+        let ((records, script_keys, renamed), restore_time) = (Default::default(), rewind::time(tx)?);
+        Ok(Self { definitions, records, now: tx.now, revision, script_keys, renamed, restore_time })
+    }
+
+    fn add(&mut self, record: JobRecord, steps: Vec<KeyedStep>) {
+        let JobRecord { key, name, description, enabled, schedule, workspace, class, .. } = record.clone();
+        let (script_keys, steps) = steps.into_iter().unzip();
+        self.script_keys.insert(key, script_keys);
+        self.definitions.jobs.insert(name.clone(), Job { description, enabled, schedule, workspace, class, steps });
+        self.records.insert(name, record);
+    }
 }
+
+/// With the key of its script.
+type KeyedStep = (i64, (JobStep, StoredScript));
 
 impl Store {
     pub fn saved(&self) -> Result<Saved> {
         self.read(|tx| {
-            // First, so that a change made while the rest is read makes this stale.
-            let revision = tx.one("select revision from counters", params![])?;
+            let (mut saved, mut steps) = (Saved::without_jobs(tx)?, HashMap::<JobKey, Vec<_>>::new());
             let sql = "select j.job_key, s.script_key, s.definition, c.script, c.sealed from saved_jobs j
                 join job_steps s on s.job_key = j.job_key and s.version = j.version
                 join scripts c on c.script_key = s.script_key
                 order by j.job_key, s.step_id";
-            let (mut steps, mut script_keys) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
-            for (job, script_key, step) in tx.all(sql, params![], |row| Ok((row.get()?, row.get()?, step(row)?)))? {
+            for (job, step) in tx.all(sql, params![], |row| Ok((row.get()?, keyed_step(row)?)))? {
                 steps.entry(job).or_default().push(step);
-                script_keys.entry(job).or_default().push(script_key);
             }
-            let records = BTreeMap::from_iter(records(tx)?.into_iter().map(|record| (record.name.clone(), record)));
-            let jobs = records.values().map(|record| {
-                let JobRecord { key, name, description, enabled, schedule, workspace, class, .. } = record.clone();
-                let steps = steps.remove(&key).unwrap_or_default();
-                (name, Job { description, enabled, schedule, workspace, class, steps })
-            });
-            let definitions = Definitions {
-                registry: registry::registry(tx)?,
-                capacities: defining::capacities(tx)?,
-                workspaces: defining::workspaces(tx)?,
-                jobs: jobs.collect(),
-            };
-            Ok(Saved { definitions, records, now: tx.now, revision, script_keys, restore_time: rewind::time(tx)? })
+            for record in records(tx)? {
+                let steps = steps.remove(&record.key).unwrap_or_default();
+                saved.add(record, steps);
+            }
+            Ok(saved)
         })
+    }
+
+    /// It rises with each change to the definitions.
+    pub fn revision(&self) -> Result<i64> {
+        self.read(revision)
+    }
+
+    pub fn saved_without_jobs(&self) -> Result<Saved> {
+        self.read(Saved::without_jobs)
+    }
+
+    /// Adds the job to `saved`, and returns its name, if there is one. A change since `saved` was read makes that stale.
+    pub fn load_job(&self, saved: &mut Saved, name: &str) -> Result<Option<String>> {
+        let found = self.read(|tx| {
+            let record = record_named(tx, name)?;
+            let with_steps = |job: JobRecord| keyed_steps(tx, job.key, job.version).map(|steps| (job, steps));
+            record.map(with_steps).transpose()
+        })?;
+        let Some((record, steps)) = found else { return Ok(None) };
+        let name = record.name.clone();
+        saved.add(record, steps);
+        Ok(Some(name))
+    }
+
+    /// The jobs that use a definition of this name, and perhaps a few more. It reads no script.
+    pub fn jobs_mentioning(&self, name: &str) -> Result<Vec<String>> {
+        let sql = "select distinct j.name from saved_jobs j join job_steps s on s.job_key = j.job_key and s.version = j.version
+                   where replace(definition, $1, '') <> definition";
+        self.read(|tx| tx.all(sql, params![Json(name)], |row| row.get()))
+    }
+
+    /// The jobs with a script that is stored encrypted.
+    pub fn jobs_with_passwords(&self) -> Result<Vec<String>> {
+        let sql = "select distinct j.name from saved_jobs j join job_steps s on s.job_key = j.job_key and s.version = j.version
+                   join scripts c on c.script_key = s.script_key where c.sealed is not null";
+        self.read(|tx| tx.all(sql, params![], |row| row.get()))
     }
 
     /// By name, from after a folded one.
@@ -114,14 +178,15 @@ impl Store {
 
     /// None if the job has no such version.
     pub fn steps_of_version(&self, job: JobKey, version: u32) -> Result<Vec<(JobStep, StoredScript)>> {
-        let sql = "select s.definition, c.script, c.sealed from job_steps s
-            join scripts c on c.script_key = s.script_key
-            where s.job_key = $1 and s.version = $2 order by s.step_id";
-        self.read(|tx| tx.all(sql, params![job, version], step))
+        Ok(self.read(|tx| keyed_steps(tx, job, version))?.into_iter().map(|(_, step)| step).collect())
     }
 }
 
-pub(crate) fn records(tx: &mut Transaction<'_>) -> Result<Vec<JobRecord>> {
+pub(crate) fn revision(tx: &mut Transaction<'_>) -> Result<i64> {
+    tx.one("select revision from counters", params![])
+}
+
+fn records(tx: &mut Transaction<'_>) -> Result<Vec<JobRecord>> {
     let now = tx.now;
     tx.all(select_jobs!("order by folded_name"), params![], |row| record(row, now))
 }
@@ -157,6 +222,13 @@ fn record(row: &mut Row<'_>, read_time: Timestamp) -> Result<JobRecord> {
     })
 }
 
-fn step(row: &mut Row<'_>) -> Result<(JobStep, StoredScript)> {
-    Ok((row.json()?, StoredScript { text: row.get()?, sealed: row.get()? }))
+fn keyed_steps(tx: &mut Transaction<'_>, job: JobKey, version: u32) -> Result<Vec<KeyedStep>> {
+    let sql = "select s.script_key, s.definition, c.script, c.sealed from job_steps s
+        join scripts c on c.script_key = s.script_key
+        where s.job_key = $1 and s.version = $2 order by s.step_id";
+    tx.all(sql, params![job, version], keyed_step)
+}
+
+fn keyed_step(row: &mut Row<'_>) -> Result<KeyedStep> {
+    Ok((row.get()?, (row.json()?, StoredScript { text: row.get()?, sealed: row.get()? })))
 }

@@ -71,9 +71,11 @@ impl Store {
             check_is_new(tx, id)?;
             let job = saved_jobs::record_named(tx, name)?.ok_or_else(|| StoreError::NoSuchJob(name.to_owned()))?;
             let (version, newest) = (version.unwrap_or(job.version), job.version);
-            if !(1..=newest).contains(&version) {
+            if version > newest || (version == 0 && newest > 0) {
                 return Err(StoreError::NoSuchVersion(newest));
             }
+            let sql = "select step_id from job_steps where job_key = $1 and version = $2 and step_id = 1";
+            tx.first::<u32>(sql, params![job.key, version])?.ok_or_else(|| StoreError::NoSteps(job.name.clone()))?;
             let admitted = match admitting::admit(tx, &Applicant::of_job(id, started_by, &job))? {
                 Ok(admitted) => admitted,
                 Err(rejected) => return Ok(Err(rejected)),

@@ -39,7 +39,7 @@ target_groups:
       - { server: pg, database: a, pool: gold }           # can't go with `database`
       - { server: pg, catalogue: { database: a, sql: "select 'a" } }    # never closed
 jobs:
-  empty: { steps: [] }                                    # at least one
+  empty: { steps: }                                       # at least one
   wrong:
     enabled: maybe                                        # true or false
     schedule:

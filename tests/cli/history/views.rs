@@ -90,7 +90,7 @@ fn definitions_are_shown_in_azures_terms_and_without_secrets() {
         let options = json!({"output": output, "max_parallelism": 3, "timeout": "1m", "retry": {"multiplier": 1.5}});
         let mut fleet = site.tenants.fleet(json!({"j": job("select 1", options), "k": job("select 1", json!({}))}));
         fleet["target_groups"]["tenants"]["exclude"] = json!([{"server": "main", "database": "demo"}]);
-        fleet["jobs"]["j"]["schedule"] = json!({"every": "14d", "start": "2031-01-01T00:00:00Z"});
+        fleet["jobs"]["j"]["schedule"] = json!({"every": "2w", "start": "2031-01-01T00:00:00Z"});
         site.user.apply(&fleet);
         let sql = "select target_id from target_group_members where membership_type = 'Exclude'";
         let exclude = site.report(sql);

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 
 use super::Job;
-use crate::schedule::Schedule;
+use crate::schedule::{Rhythm, Schedule};
 
 /// A definition that is new, changed or gone.
 pub struct Change<'a, T> {
@@ -46,30 +46,40 @@ impl Timing {
 
 impl Change<'_, Job> {
     pub fn makes_a_version(&self) -> bool {
-        self.after.is_some_and(|after| self.before.is_none_or(|before| before.steps != after.steps))
+        self.after.is_some_and(|after| self.before.map_or(&[][..], |before| &before.steps) != after.steps)
     }
 
     /// What `timing` becomes when this change is saved at `now`.
     pub fn retime(&self, timing: Timing, now: Timestamp) -> Timing {
-        match self.schedules() {
-            (before, after) if before == after => timing,
-            (before, after) => Timing {
-                schedule_time: after.map(|_| now),
-                next_slot: after.and_then(|after| after.first_slot(before, now, timing.fired_until)),
-                fired_until: timing.fired_until,
-            },
+        if self.keeps_schedule() {
+            return timing;
+        }
+        let (before, after) = self.schedules();
+        // A single run that still waits has not had its turn.
+        let before = before.filter(|before| timing.next_slot.is_none_or(|slot| before.rhythm != Rhythm::At(slot)));
+        Timing {
+            schedule_time: after.map(|_| now),
+            next_slot: after.and_then(|after| after.first_slot(before, now, timing.fired_until)),
+            fired_until: timing.fired_until,
         }
     }
 
     /// Whether saving it at `now` is what starts the job.
     pub fn starts_at_once(&self, timing: Timing, now: Timestamp) -> bool {
-        let ((before, after), is_enabled) = (self.schedules(), |job: &Job| job.enabled);
+        let is_enabled = |job: &Job| job.enabled;
         self.after.is_some_and(is_enabled)
-            && (before != after || !self.before.is_some_and(is_enabled))
-            && self.retime(timing, now).is_due(after, now)
+            && (!self.keeps_schedule() || !self.before.is_some_and(is_enabled))
+            && self.retime(timing, now).is_due(self.schedules().1, now)
+    }
+
+    fn keeps_schedule(&self) -> bool {
+        match self.schedules() {
+            (Some(before), Some(after)) => before.is_same_as(after),
+            (before, after) => before == after,
+        }
     }
 
     fn schedules(&self) -> (Option<&Schedule>, Option<&Schedule>) {
-        (self.before.and_then(|job| job.schedule.as_ref()), self.after.and_then(|job| job.schedule.as_ref()))
+        (self.before.and_then(Job::schedule_in_force), self.after.and_then(Job::schedule_in_force))
     }
 }

@@ -11,7 +11,7 @@ use crate::schedule::Schedule;
 use crate::step::Mode;
 use crate::table_name::TableName;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Job {
     pub workspace: String,
     pub description: String,
@@ -21,6 +21,13 @@ pub struct Job {
     pub class: Class,
     /// A change to these makes a new version.
     pub steps: Vec<(JobStep, StoredScript)>,
+}
+
+impl Job {
+    /// A schedule counts from when the job has a step.
+    pub fn schedule_in_force(&self) -> Option<&Schedule> {
+        self.schedule.as_ref().filter(|_| !self.steps.is_empty())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

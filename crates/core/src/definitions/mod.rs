@@ -20,7 +20,7 @@ pub use job::{Job, JobOutput, JobStep, StoredScript};
 pub use logins::{Credential, DefaultIdentity, Password};
 pub use private_endpoint::{HostKey, PrivateEndpoint};
 pub use server::{Pool, Server};
-pub use target_group::{Catalogue, Databases, Member, TargetGroup};
+pub use target_group::{Catalogue, Databases, Member, Membership, TargetGroup};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Definitions {
@@ -49,4 +49,10 @@ pub fn gone(kind: &str, name: &str) -> Failure {
 /// Names compare without case, as in Azure.
 pub fn folded(name: &str) -> String {
     name.to_lowercase()
+}
+
+/// The name under which `name` is defined.
+pub fn spelling<'a, T>(defined: &'a BTreeMap<String, T>, name: &str) -> Option<&'a String> {
+    let (exact, name) = (defined.get_key_value(name), folded(name));
+    exact.map(|(known, _)| known).or_else(|| defined.keys().find(|known| folded(known) == name))
 }

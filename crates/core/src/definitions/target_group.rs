@@ -1,6 +1,7 @@
 //! Rules that say which databases a step runs on. They are applied when it runs.
 
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TargetGroup {
@@ -37,4 +38,45 @@ pub enum Databases {
 pub struct Catalogue {
     pub database: String,
     pub sql: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, strum::EnumString, strum::IntoStaticStr)]
+#[strum(ascii_case_insensitive)]
+pub enum Membership {
+    Include,
+    Exclude,
+}
+
+impl TargetGroup {
+    pub fn members(&self) -> impl Iterator<Item = (Membership, &Member)> {
+        let include = self.include.iter().map(|member| (Membership::Include, member));
+        include.chain(self.exclude.iter().map(|member| (Membership::Exclude, member)))
+    }
+
+    pub fn list(&mut self, membership: Membership) -> &mut Vec<Member> {
+        match membership {
+            Membership::Include => &mut self.include,
+            Membership::Exclude => &mut self.exclude,
+        }
+    }
+}
+
+impl Member {
+    /// It stays the same while other members come and go.
+    pub fn id(&self, group: &str, membership: Membership) -> Uuid {
+        let name = serde_json::to_vec(&(group, membership, self)).expect("our own types have text keys");
+        Uuid::new_v5(&Uuid::NAMESPACE_OID, &name)
+    }
+
+    /// Its type, database and pool, in Azure's terms where it has any.
+    pub fn describe(&self) -> (&'static str, Option<&str>, Option<&str>) {
+        let (kind, database, pool) = match &self.databases {
+            Databases::All => ("SqlServer", None, None),
+            Databases::Named(name) => ("SqlDatabase", Some(name.as_str()), None),
+            Databases::Pool(pool) => ("SqlElasticPool", None, Some(pool.as_str())),
+            Databases::Matching(pattern) => ("Pattern", Some(pattern.as_str()), None),
+            Databases::Catalogue(catalogue) => return ("Catalogue", Some(&catalogue.database), None),
+        };
+        (if self.schemas.is_some() { "Schemas" } else { kind }, database, pool)
+    }
 }

@@ -9,35 +9,61 @@ use serde::{Deserialize, Serialize};
 
 use super::{ScheduleError, Zone};
 
-/// Days and months follow the wall clock. Seconds don't, so `24h` and `1d` differ at a clock change.
+/// It keeps the unit that it was given in, as Azure's procedures change the count alone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Interval {
-    Seconds(NonZeroU32),
-    Days(NonZeroU32),
-    Months(NonZeroU32),
+pub struct Interval {
+    pub count: NonZeroU32,
+    pub unit: Unit,
+}
+
+/// By Azure's names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::EnumString, strum::IntoStaticStr)]
+#[strum(ascii_case_insensitive)]
+pub enum Unit {
+    Seconds,
+    Minutes,
+    Hours,
+    Days,
+    Weeks,
+    Months,
+}
+
+/// Days and months follow the wall clock. Seconds don't, so `24h` and `1d` differ at a clock change.
+#[derive(PartialEq, Eq)]
+pub(super) enum Length {
+    Seconds(i64),
+    Days(i64),
+    Months(i64),
 }
 
 impl Interval {
+    pub(super) fn length(self) -> Length {
+        let count = i64::from(self.count.get());
+        match self.unit {
+            Unit::Seconds => Length::Seconds(count),
+            Unit::Minutes => Length::Seconds(count * 60),
+            Unit::Hours => Length::Seconds(count * 3600),
+            Unit::Days => Length::Days(count),
+            Unit::Weeks => Length::Days(count * 7),
+            Unit::Months => Length::Months(count),
+        }
+    }
+
     /// Each slot is counted from `anchor`, the first, so that a short month or a clock change moves no later one.
     pub(super) fn slot_after(self, anchor: Timestamp, after: Timestamp, zone: &Zone) -> Option<Timestamp> {
         if after < anchor {
             return Some(anchor);
         }
         let (first, last) = (zone.at(anchor).datetime(), zone.at(after).datetime());
-        let on_wall_clock = |step: NonZeroU32, passed: i64, span: fn(i64) -> Option<Span>| {
-            let step = i64::from(step.get());
+        let on_wall_clock = |step: i64, passed: i64, span: fn(i64) -> Option<Span>| {
             let slot = |number: i64| zone.instant(first.checked_add(span(number * step)?).ok()?);
             ((passed / step - 1).max(1)..).map_while(slot).find(|slot| *slot > after)
         };
         let passed = after.duration_since(anchor).as_secs();
-        match self {
-            Self::Seconds(step) => {
-                let step = i64::from(step.get());
-                anchor.checked_add(SignedDuration::from_secs((passed / step + 1) * step)).ok()
-            }
-            Self::Days(step) => on_wall_clock(step, passed / 86_400, |days| Span::new().try_days(days).ok()),
-            Self::Months(step) => {
+        match self.length() {
+            Length::Seconds(step) => anchor.checked_add(SignedDuration::from_secs((passed / step + 1) * step)).ok(),
+            Length::Days(step) => on_wall_clock(step, passed / 86_400, |days| Span::new().try_days(days).ok()),
+            Length::Months(step) => {
                 let passed = i64::from(last.year() - first.year()) * 12 + i64::from(last.month() - first.month());
                 on_wall_clock(step, passed, |months| Span::new().try_months(months).ok())
             }
@@ -55,25 +81,34 @@ impl FromStr for Interval {
         let months = i64::from(span.get_years()) * 12 + i64::from(span.get_months());
         let days = i64::from(span.get_weeks()) * 7 + i64::from(span.get_days());
         let time = SignedDuration::try_from(span.years(0).months(0).weeks(0).days(0)).unwrap_or(SignedDuration::MAX);
-        let (unit, count): (fn(NonZeroU32) -> Self, i64) = match (months, days, time.is_zero()) {
+        let (seconds, is_in) =
+            (time.as_secs(), |unit: Span| time == SignedDuration::try_from(unit).unwrap_or_default());
+        let hours = Span::new().hours(span.get_hours());
+        let (unit, count) = match (months, days, time.is_zero()) {
             _ if time.subsec_nanos() != 0 => return Err(refuse("an interval is a whole number of seconds")),
-            (0, 0, _) => (Self::Seconds, time.as_secs()),
-            (0, _, true) => (Self::Days, days),
-            (_, 0, true) => (Self::Months, months),
+            (0, 0, _) if is_in(hours) => (Unit::Hours, seconds / 3600),
+            (0, 0, _) if is_in(hours.minutes(span.get_minutes())) => (Unit::Minutes, seconds / 60),
+            (0, 0, _) => (Unit::Seconds, seconds),
+            (0, _, true) if span.get_days() == 0 => (Unit::Weeks, days / 7),
+            (0, _, true) => (Unit::Days, days),
+            (_, 0, true) => (Unit::Months, months),
             _ => return Err(refuse("months, days and hours vary in length, so they can't be mixed")),
         };
         let count = u32::try_from(count).ok().and_then(NonZeroU32::new);
-        count.map(unit).ok_or_else(|| refuse("the interval is under a second, or too long"))
+        count.map(|count| Self { count, unit }).ok_or_else(|| refuse("the interval is under a second, or too long"))
     }
 }
 
 impl fmt::Display for Interval {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match *self {
-            Self::Seconds(seconds) => write!(f, "{:#}", SignedDuration::from_secs(seconds.get().into())),
-            Self::Days(days) if days.get() % 7 == 0 => write!(f, "{}w", days.get() / 7),
-            Self::Days(days) => write!(f, "{days}d"),
-            Self::Months(months) => write!(f, "{months}mo"),
-        }
+        let suffix = match self.unit {
+            Unit::Seconds => "s",
+            Unit::Minutes => "m",
+            Unit::Hours => "h",
+            Unit::Days => "d",
+            Unit::Weeks => "w",
+            Unit::Months => "mo",
+        };
+        write!(f, "{}{suffix}", self.count)
     }
 }

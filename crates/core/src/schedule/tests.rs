@@ -112,7 +112,15 @@ fn missed_slots_fire_unless_they_are_skipped_or_the_schedule_has_ended() {
 
 #[test]
 fn intervals_read_back_as_they_are_shown() {
-    for (text, shown) in [("90s", "1m 30s"), ("24h", "24h"), ("14 days", "2w"), ("1y", "12mo"), ("PT15M", "15m")] {
+    for (text, shown) in [
+        ("90s", "90s"),
+        ("1h 30m", "90m"),
+        ("24h", "24h"),
+        ("14 days", "14d"),
+        ("P2W", "2w"),
+        ("1y", "12mo"),
+        ("PT15M", "15m"),
+    ] {
         let interval: Interval = text.parse().unwrap();
         assert_eq!((interval.to_string().as_str(), shown.parse()), (shown, Ok(interval)));
     }

@@ -25,10 +25,12 @@ impl Zone {
 
     /// RFC 3339, to the second, with this zone's offset.
     pub fn show(&self, time: Timestamp) -> String {
-        if *self == Self::default() {
+        let offset = self.0.to_offset(time);
+        // Before standard time offsets had seconds, for which RFC 3339 has no place.
+        if *self == Self::default() || offset.seconds() % 60 != 0 {
             format!("{time:.0}")
         } else {
-            format!("{:.0}", time.display_with_offset(self.0.to_offset(time)))
+            format!("{:.0}", time.display_with_offset(offset))
         }
     }
 

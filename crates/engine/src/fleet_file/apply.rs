@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use similar::{ChangeTag, TextDiff};
 use sqlfleet_core::access::Caller;
-use sqlfleet_core::definitions::{Change, Definitions, changes};
+use sqlfleet_core::definitions::{Change, Definitions, Job, changes};
 use sqlfleet_store::{Saved, StoreError};
 
 use super::problems::Problems;
@@ -74,9 +74,33 @@ pub enum ApplyError {
 }
 
 impl Difference {
+    pub(super) fn of_renaming(old: &str, new: &str) -> Self {
+        let (name, diff) = (new.to_owned(), format!("- name: {old}\n+ name: {new}\n"));
+        Self { action: Action::Change, kind: Kind::Job, name, diff, new_version: None, starts_at_once: false }
+    }
+
     pub fn heading(&self) -> String {
         let version = self.new_version.map(|version| format!(" (version {version})")).unwrap_or_default();
         format!("{} {} {}{version}", self.action, self.kind, self.name)
+    }
+}
+
+/// The notice for it. This is how jobs get started by accident.
+pub fn starts_at_once(job: &str, dry_run: bool) -> String {
+    let starts = if dry_run { "would start" } else { "starts" };
+    format!("Job {job} {starts} at once, or as soon as an agent runs: its schedule has a time that has passed.")
+}
+
+impl Applied {
+    /// For the audit log. The names come first, as the diffs may be cut short.
+    pub(crate) fn report(&self) -> String {
+        let headings = self.differences.iter().map(|difference| difference.heading());
+        let diffs = self.differences.iter().map(|difference| format!("\n{}\n{}", difference.name, difference.diff));
+        if self.differences.is_empty() {
+            "no changes".to_owned()
+        } else {
+            Vec::from_iter(headings).join(", ") + &String::from_iter(diffs)
+        }
     }
 }
 
@@ -90,29 +114,43 @@ impl Service {
     ) -> Result<Applied, ApplyError> {
         for _ in 0..MOST_TRIES {
             let saved = self.store.saved()?;
-            let mut draft = checked_draft(file, &saved, options.prune)?;
+            let problems = Problems::default();
+            let draft = read::read(file, &saved.definitions, options.prune, &problems);
+            check(file, &draft, problems)?;
             rights::check(caller, &self.fleet, &saved.definitions, &draft).map_err(ApplyError::Forbidden)?;
-            let keyring = self.keyring();
-            if options.dry_run && !draft.secrets.is_empty() {
-                keyring.rehearse()?;
+            if let Some(applied) = self.save(&saved, draft, options.dry_run, caller)? {
+                return Ok(applied);
             }
-            let key_check = secrets::seal(&mut draft, &saved.definitions, &keyring)?;
-            let mut differences = differences(&saved, &draft.definitions, &mut draft.warnings);
-            draft.warnings.extend(debts::warnings(&self.store, &saved.definitions, &draft.definitions)?);
-            if !options.dry_run && !differences.is_empty() {
-                let Some(starting) =
-                    self.store.apply(&saved, &draft.definitions, key_check.as_deref(), &caller.name)?
-                else {
-                    continue;
-                };
-                let starting = HashSet::<_>::from_iter(starting);
-                for difference in differences.iter_mut().filter(|difference| difference.kind == Kind::Job) {
-                    difference.starts_at_once = starting.contains(&difference.name);
-                }
-            }
-            return Ok(Applied { differences, warnings: draft.warnings });
         }
         Err(ApplyError::Contended)
+    }
+
+    /// For a draft that has been checked. Returns `None` if `saved` is out of date.
+    pub(super) fn save(
+        &self,
+        saved: &Saved,
+        mut draft: Draft,
+        dry_run: bool,
+        caller: &Caller,
+    ) -> Result<Option<Applied>, ApplyError> {
+        let keyring = self.keyring();
+        if dry_run && !draft.secrets.is_empty() {
+            keyring.rehearse()?;
+        }
+        let key_check = secrets::seal(&mut draft, &saved.definitions, &keyring)?;
+        let mut differences = differences(saved, &draft.definitions, &mut draft.warnings);
+        draft.warnings.extend(debts::warnings(&self.store, &saved.definitions, &draft.definitions)?);
+        if !dry_run && (!differences.is_empty() || saved.renames_a_job()) {
+            let Some(starting) = self.store.apply(saved, &draft.definitions, key_check.as_deref(), &caller.name)?
+            else {
+                return Ok(None);
+            };
+            let starting = HashSet::<_>::from_iter(starting);
+            for difference in differences.iter_mut().filter(|difference| difference.kind == Kind::Job) {
+                difference.starts_at_once = starting.contains(&difference.name);
+            }
+        }
+        Ok(Some(Applied { differences, warnings: draft.warnings }))
     }
 
     /// A fleet file without secrets, which applies back with no change.
@@ -123,13 +161,12 @@ impl Service {
     }
 }
 
-fn checked_draft(file: &FleetFile, saved: &Saved, prune: bool) -> Result<Draft, Invalid> {
-    let problems = Problems::default();
-    let draft = read::read(file, saved, prune, &problems);
-    checks::check(&draft, &problems);
-    login_checks::check(&draft, &problems);
+/// `problems` are those of reading the draft.
+pub(super) fn check(file: &FleetFile, draft: &Draft, problems: Problems) -> Result<(), Invalid> {
+    checks::check(draft, &problems);
+    login_checks::check(draft, &problems);
     let problems = [file.problems.clone(), problems.into_vec()].concat();
-    if problems.is_empty() { Ok(draft) } else { Err(Invalid::new(&file.name, problems)) }
+    if problems.is_empty() { Ok(()) } else { Err(Invalid::new(&file.name, problems)) }
 }
 
 fn differences(saved: &Saved, wanted: &Definitions, warnings: &mut Vec<String>) -> Vec<Difference> {
@@ -150,7 +187,7 @@ fn differences(saved: &Saved, wanted: &Definitions, warnings: &mut Vec<String>) 
     for change in changes(&saved.definitions.jobs, &wanted.jobs) {
         let record = saved.records.get(change.name);
         let (version, timing) = (record.map_or(0, |job| job.version), saved.timing(record));
-        let schedule = change.after.and_then(|job| job.schedule.as_ref());
+        let schedule = change.after.and_then(Job::schedule_in_force);
         if schedule.is_some() && change.retime(timing, saved.now).runs(schedule, saved.now).next().is_none() {
             warnings.push(format!("the schedule of job {} has no run left", change.name));
         }

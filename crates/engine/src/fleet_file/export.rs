@@ -77,8 +77,8 @@ pub fn server(server: &Server) -> Document {
 }
 
 pub fn group(TargetGroup { include, exclude }: &TargetGroup) -> Document {
-    let members = |members: &[Member]| Document::List(members.iter().map(member).collect()).unless_empty();
-    Document::map([("include", members(include)), ("exclude", members(exclude))])
+    let members = |members: &[Member]| Document::List(members.iter().map(member).collect());
+    Document::map([("include", Some(members(include))), ("exclude", members(exclude).unless_empty())])
 }
 
 fn member(Member { server, databases, schemas, refresh_credential }: &Member) -> Document {

@@ -114,6 +114,11 @@ impl<'a> Field<'a> {
         }
     }
 
+    /// A list that is empty only where the file says `[]`, and not because its items are missing.
+    pub fn written_list(self) -> Option<Vec<Self>> {
+        if self.is_null() { self.refuse("it needs at least one item, or [] for none") } else { self.list() }
+    }
+
     pub fn filled_list(self) -> Vec<Self> {
         let filled =
             |items: Vec<Self>| if items.is_empty() { self.refuse("it needs at least one item") } else { Some(items) };

@@ -8,6 +8,8 @@
 //! 4. `rights` refuses what the caller may not change, and `secrets` encrypts the passwords.
 //! 5. `apply` describes the changes and saves them.
 //!
+//! `edit` sends a change to single definitions through the same stages.
+//!
 //! A new key goes into `read`, `export`, `schema/fleet.json` and `docs/fleet-file.md`.
 
 use schemars::JsonSchema;
@@ -18,9 +20,11 @@ mod bundle;
 mod checks;
 mod debts;
 mod document;
+mod edit;
 mod export;
 mod export_alerts;
 mod field;
+mod in_use;
 mod login_checks;
 mod problems;
 mod read;
@@ -31,9 +35,10 @@ mod yaml;
 use std::collections::HashMap;
 use std::path::PathBuf;
 
-pub use apply::{Action, Applied, ApplyError, ApplyOptions, Difference};
+pub use apply::{Action, Applied, ApplyError, ApplyOptions, Difference, starts_at_once};
 pub use bundle::{Bundle, ScriptFile};
 pub use document::Document;
+pub use edit::Edit;
 pub use export::steps as steps_document;
 pub use problems::{Invalid, Problem};
 pub(crate) use rights::what_an_admin_granted;

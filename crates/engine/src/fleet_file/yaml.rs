@@ -7,7 +7,7 @@ use std::rc::Rc;
 use saphyr_parser::{Event, Parser, ScalarStyle};
 use serde::de::IgnoredAny;
 
-use super::Problem;
+use super::{Document, Problem};
 
 const MOST_DEPTH: usize = 32;
 /// With every alias written out.
@@ -33,6 +33,21 @@ pub struct Entry {
     pub key: Rc<str>,
     pub line: u32,
     pub node: Node,
+}
+
+impl From<Document> for Node {
+    /// As its YAML would be parsed, but all on one line.
+    fn from(document: Document) -> Self {
+        let entry = |(key, value): (String, Document)| Entry { key: key.into(), line: 1, node: value.into() };
+        let value = match document {
+            Document::Scalar(serde_json::Value::Null) => Value::Null,
+            Document::Scalar(serde_json::Value::String(text)) => Value::Text(text.into()),
+            Document::Scalar(other) => Value::Text(other.to_string().into()),
+            Document::List(items) => Value::List(items.into_iter().map(Self::from).collect()),
+            Document::Map(entries) => Value::Map(entries.into_iter().map(entry).collect()),
+        };
+        Self { line: 1, value }
+    }
 }
 
 #[derive(Clone, Copy, Default)]

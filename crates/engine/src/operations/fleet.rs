@@ -35,15 +35,8 @@ impl Operation for Apply {
         (!self.dry_run).then(|| format!("{}{}", self.file.name, if self.prune { " --prune" } else { "" }))
     }
 
-    /// The names come first, as the diffs may be cut short.
     fn outcome(applied: &Applied) -> String {
-        let headings = applied.differences.iter().map(|difference| difference.heading());
-        let diffs = applied.differences.iter().map(|difference| format!("\n{}\n{}", difference.name, difference.diff));
-        if applied.differences.is_empty() {
-            "no changes".to_owned()
-        } else {
-            Vec::from_iter(headings).join(", ") + &String::from_iter(diffs)
-        }
+        applied.report()
     }
 }
 

@@ -1,5 +1,7 @@
 //! Looks at saved jobs, and starts, enables, disables and deletes them.
 
+use std::time::{Duration, Instant};
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sqlfleet_core::capacity::Class;
@@ -11,6 +13,9 @@ use super::{Call, Method, Operation, Page, Problem, Role, Route, page_size, page
 use crate::fleet_file::{steps_document, what_an_admin_granted};
 
 const RUNS_SHOWN: usize = 5;
+/// Long enough for a dead agent's lease to run out.
+const STOPS_WITHIN: Duration = Duration::from_secs(90);
+const LOOK_AGAIN: Duration = Duration::from_millis(100);
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct JobSummary {
@@ -43,7 +48,7 @@ impl JobSummary {
 
 impl Call<'_> {
     /// One in another workspace is not there for this caller.
-    pub(super) fn job(&self, name: &str) -> Result<JobRecord, StoreError> {
+    pub fn job(&self, name: &str) -> Result<JobRecord, StoreError> {
         let job = self.service.store.job_record(name)?.filter(|job| self.caller.may_use(&job.workspace));
         job.ok_or_else(|| StoreError::NoSuchJob(name.to_owned()))
     }
@@ -112,7 +117,7 @@ impl Operation for GetJob {
         let (store, job) = (&call.service.store, call.job(&self.name)?);
         let version = self.version.unwrap_or(job.version);
         let steps = store.steps_of_version(job.key, version)?;
-        if steps.is_empty() {
+        if steps.is_empty() && version != job.version {
             return Err(StoreError::NoSuchVersion(job.version).into());
         }
         let versions = store.job_versions(job.key)?.into_iter().map(|(version, steps)| JobVersion { version, steps });
@@ -195,6 +200,9 @@ impl Operation for DisableJob {
 #[serde(deny_unknown_fields)]
 pub struct DeleteJob {
     pub name: String,
+    /// Cancel its active executions, and wait for their end.
+    #[serde(default)]
+    pub force: bool,
 }
 
 impl Operation for DeleteJob {
@@ -208,10 +216,19 @@ impl Operation for DeleteJob {
             service.load_registry()?;
             let steps = service.store.steps_of_version(job.key, job.version)?;
             if let Some(why) = what_an_admin_granted(&service.fleet, &service.fleet.registry(), job.class, &steps) {
-                return Err(Problem::needs(Role::Admin, &format!("job {} {why}, so deleting it", job.name)));
+                return Err(Problem::needs(Role::Admin, format!("job {} {why}, so deleting it", job.name)));
             }
         }
-        call.service.store.delete_job(&job.name)?;
-        Ok(JobSummary::of(job, 0))
+        let (store, began) = (&call.service.store, Instant::now());
+        loop {
+            match store.delete_job(&job.name) {
+                Err(StoreError::JobIsActive(_)) if self.force && began.elapsed() < STOPS_WITHIN => {
+                    store.cancel_all_of(job.key)?;
+                    store.rescue()?;
+                    std::thread::sleep(LOOK_AGAIN);
+                }
+                deleted => return Ok(deleted.map(|_| JobSummary::of(job, 0))?),
+            }
+        }
     }
 }

@@ -7,6 +7,7 @@ mod ad_hoc;
 mod agents;
 mod alerts;
 mod capacities;
+mod definitions;
 mod endpoints;
 mod executions;
 mod fleet;
@@ -31,6 +32,7 @@ pub use ad_hoc::{AdHoc, Draft, PlannedRun, Started};
 pub use agents::*;
 pub use alerts::*;
 pub use capacities::*;
+pub use definitions::{Edited, JobRecord};
 pub use endpoints::*;
 pub use executions::*;
 pub use fleet::*;
@@ -124,7 +126,7 @@ impl Route {
         Self { starts: true, ..self }
     }
 
-    const fn large(self) -> Self {
+    pub const fn large(self) -> Self {
         Self { is_large: true, ..self }
     }
 
@@ -162,8 +164,26 @@ impl Call<'_> {
         let _ = self.audit::<O, ()>(Some(path), |()| String::new(), || O::ROUTE.admit(self.caller));
     }
 
+    /// Turns away a lesser role, with an entry in the audit log, before a request that is no operation is read.
+    pub fn require(&self, role: Role, action: &str, request: &str) -> Result<(), Problem> {
+        if self.caller.role >= role {
+            return Ok(());
+        }
+        self.audit_as(action, Some(request.to_owned()), |()| String::new(), || Err(Problem::needs(role, action)))
+    }
+
     fn audit<O: Operation, T>(
         &self,
+        request: Option<String>,
+        outcome: impl FnOnce(&T) -> String,
+        act: impl FnOnce() -> Result<T, Problem>,
+    ) -> Result<T, Problem> {
+        self.audit_as(&O::schema_name(), request, outcome, act)
+    }
+
+    fn audit_as<T>(
+        &self,
+        action: &str,
         request: Option<String>,
         outcome: impl FnOnce(&T) -> String,
         act: impl FnOnce() -> Result<T, Problem>,
@@ -172,13 +192,13 @@ impl Call<'_> {
             // What changes nothing has an entry only if the role did not allow it.
             return act().inspect_err(|problem| {
                 if problem.status == 403
-                    && let Ok(entry) = self.service.store.audit(&self.caller.name, &O::schema_name(), "")
+                    && let Ok(entry) = self.service.store.audit(&self.caller.name, action, "")
                 {
                     let _ = self.service.store.audit_outcome(entry, &refused(problem));
                 }
             });
         };
-        let entry = self.service.store.audit(&self.caller.name, &O::schema_name(), &for_audit(request))?;
+        let entry = self.service.store.audit(&self.caller.name, action, &for_audit(request))?;
         let result = act();
         let outcome = result.as_ref().map_or_else(refused, outcome);
         // The action stands, and so does its entry.

@@ -73,7 +73,7 @@ impl From<StoreError> for Problem {
                 ..Self::new(429, REJECTED, rejected)
             },
             AmbiguousId(_) => Self::invalid(error),
-            Busy | FromBackup | JobIsActive(_) | IdInUse(_) => Self::conflict(error),
+            Busy | FromBackup | JobIsActive(_) | IdInUse(_) | NoSteps(_) => Self::conflict(error),
             Unavailable(_) => Self::new(503, "JobDatabaseUnavailable", error),
             _ => Self::new(500, "JobDatabaseFailed", error),
         }

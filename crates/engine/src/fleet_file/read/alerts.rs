@@ -24,7 +24,7 @@ impl Reader<'_> {
             "email" => self.email(receiver).map(Receiver::Email),
             _ => self.webhook(name, receiver).map(Receiver::Webhook),
         });
-        let saved = self.saved.definitions.registry.alerts.get(name);
+        let saved = self.saved.registry.alerts.get(name);
         let events = items(&fields, "events").into_iter().filter_map(|it| it.choice(&EventKind::CHOICES)).collect();
         let jobs = self.watched(Kind::Job, items(&fields, "jobs"), saved.map_or(&[], |it| &it.jobs));
         let workspaces =

@@ -29,11 +29,11 @@ const CLASSES: &[Class] = &[Class::Background, Class::Interactive, Class::RealTi
 impl Reader<'_> {
     pub(super) fn job(&mut self, name: &str, field: Field<'_>) -> Option<Job> {
         let fields = field.fields(KEYS)?;
-        let saved = self.saved.definitions.jobs.get(name);
+        let saved = self.saved.jobs.get(name);
         let saved_scripts: HashMap<_, _> =
             saved.iter().flat_map(|job| &job.steps).map(|(step, script)| (folded(&step.name), script)).collect();
         let (mut steps, mut names) = (Vec::new(), Names::default());
-        for item in fields.require("steps").map(Field::filled_list).unwrap_or_default() {
+        for item in fields.require("steps").and_then(Field::written_list).unwrap_or_default() {
             let Some(fields) = item.fields(STEP_KEYS) else { continue };
             let (step, place) = (self.step(&fields, &mut names), (Kind::Job, name.to_owned(), steps.len()));
             if let Some(script) = self.script(&fields, &place, saved_scripts.get(&folded(&step.name)).copied()) {
@@ -118,7 +118,7 @@ impl Reader<'_> {
                     .refuse::<()>("the script uses it as a password; name a credential for it in `secret_variables`");
             }
         }
-        if let Some(saved) = saved.filter(|saved| saved.text == text) {
+        if let Some(saved) = saved.filter(|saved| saved.sealed.is_some() && saved.text == text) {
             return Some(saved.clone());
         }
         if secrets.met_a_mask() {

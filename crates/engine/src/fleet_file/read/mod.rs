@@ -19,7 +19,6 @@ use std::path::Path;
 use secrecy::SecretString;
 use sqlfleet_core::definitions::Definitions;
 use sqlfleet_core::masking::Secrets;
-use sqlfleet_store::Saved;
 
 use super::field::{Field, Fields};
 use super::problems::Problems;
@@ -53,7 +52,7 @@ pub struct Draft {
 }
 
 struct Reader<'a> {
-    saved: &'a Saved,
+    saved: &'a Definitions,
     folder: &'a Path,
     scripts: &'a ScriptFiles,
     prune: bool,
@@ -65,13 +64,13 @@ struct Reader<'a> {
     script_bytes: usize,
 }
 
-pub fn read(file: &FleetFile, saved: &Saved, prune: bool, problems: &Problems) -> Draft {
+pub fn read(file: &FleetFile, saved: &Definitions, prune: bool, problems: &Problems) -> Draft {
     let Some(root) = Field::root(&file.root, problems).fields(KEYS) else { return Draft::default() };
     let (names, pools, draft) = Default::default();
     let mut reader =
         Reader { saved, folder: &file.folder, scripts: &file.scripts, prune, draft, names, pools, script_bytes: 0 };
     // Each section refers only to those before it.
-    let Definitions { registry, capacities, workspaces, jobs } = &saved.definitions;
+    let Definitions { registry, capacities, workspaces, jobs } = saved;
     reader.draft.definitions.registry.credentials =
         reader.section(root.get("credentials"), Kind::Credential, &registry.credentials, Reader::credential);
     let (endpoints, saved_endpoints) = (root.get("private_endpoints"), &registry.private_endpoints);

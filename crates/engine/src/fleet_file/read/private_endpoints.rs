@@ -26,7 +26,7 @@ impl Reader<'_> {
             private_key: private_key?,
             host_key: None,
         };
-        let saved = self.saved.definitions.registry.private_endpoints.get(name);
+        let saved = self.saved.registry.private_endpoints.get(name);
         endpoint.host_key = saved.filter(|saved| saved.is_at_same_place(&endpoint)).and_then(|it| it.host_key.clone());
         if endpoint.host_key.is_none() {
             let mend = format!("its servers fail until `sqlfleet endpoint approve {name}`");

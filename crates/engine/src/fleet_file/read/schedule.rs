@@ -24,8 +24,11 @@ pub fn schedule(field: Field<'_>) -> Option<Schedule> {
     let rule = fields.one_of(&["at", "every", "cron"])?;
     let rhythm = match rule.key {
         "at" => {
-            ["start", "end"].into_iter().for_each(|key| fields.forbid(key, "at"));
-            Rhythm::At(time(rule)?)
+            fields.forbid("start", "at");
+            match time(rule)? {
+                at if end.is_some_and(|end| end < at) => rule.refuse("it is after `end`")?,
+                at => Rhythm::At(at),
+            }
         }
         "every" => Rhythm::Every(rule.parse()?),
         _ => cron(rule)?,

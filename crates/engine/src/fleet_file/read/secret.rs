@@ -27,7 +27,7 @@ impl Reader<'_> {
                 _ => source.refuse("give the variable's name alone, in letters, digits and underscores"),
             },
             "file" => self.path(source).map(Password::File),
-            _ => match (source.flag()?, secrets::stored_in(&self.saved.definitions.registry, &place)) {
+            _ => match (source.flag()?, secrets::stored_in(&self.saved.registry, &place)) {
                 (true, Some(sealed)) => Some(Password::Sealed(sealed.clone())),
                 (true, None) => {
                     source.refuse(format_args!("this job database stores no {} for {name}; give one", field.key))

@@ -28,7 +28,7 @@ impl Reader<'_> {
         // More digits would not read back the same from the job database.
         let weight = fields.get("weight").and_then(|weight| weight.number(0.0..=1000.0));
         let weight = weight.map(|weight: f64| (weight * 1e6).round() / 1e6);
-        let saved = self.saved.definitions.registry.servers.get(name);
+        let saved = self.saved.registry.servers.get(name);
         let pools = self.named_entries(fields.get("pools"), saved.map_or(&BTreeMap::new(), |saved| &saved.pools));
         let pools =
             pools.into_iter().map(|(name, field)| (name, pool(field).unwrap_or(Pool::Databases(String::new()))));

@@ -14,7 +14,7 @@ const CATALOGUE_KEYS: &[&str] = &["database", "sql"];
 impl Reader<'_> {
     pub(super) fn target_group(&mut self, name: &str, field: Field<'_>) -> Option<TargetGroup> {
         let fields = field.fields(KEYS)?;
-        let include = fields.require("include").map(Field::filled_list).unwrap_or_default();
+        let include = fields.require("include").and_then(Field::written_list).unwrap_or_default();
         let exclude = fields.get("exclude").and_then(Field::list).unwrap_or_default();
         let mut position = 0;
         let [include, exclude] = [include, exclude].map(|items| {

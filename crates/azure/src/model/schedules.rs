@@ -1,0 +1,105 @@
+//! In Azure every job has a schedule: once or at an interval, with a start and an end, in UTC.
+
+use std::num::NonZeroU32;
+use std::str::FromStr;
+
+use jiff::Timestamp;
+use jiff::civil::{DateTime, datetime};
+use jiff::tz::Offset;
+use sqlfleet_core::definitions::Job;
+use sqlfleet_core::schedule::{Interval, Rhythm, Schedule, Unit};
+use sqlfleet_engine::operations::Problem;
+
+pub const USUAL_START: DateTime = datetime(1, 1, 1, 0, 0, 0, 0);
+pub const USUAL_END: DateTime = datetime(9999, 12, 31, 11, 59, 59, 0);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Once,
+    Every(Unit),
+    /// It can be kept, but not set.
+    Cron,
+}
+
+/// What is not given stays.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct ScheduleChange {
+    pub kind: Option<Kind>,
+    pub count: Option<i64>,
+    pub start: Option<DateTime>,
+    pub end: Option<DateTime>,
+}
+
+/// That of a new job.
+pub fn once() -> Schedule {
+    Schedule::new(Rhythm::At(instant(USUAL_START)))
+}
+
+impl FromStr for Kind {
+    type Err = Problem;
+
+    fn from_str(text: &str) -> Result<Self, Problem> {
+        let unknown = |_| Problem::invalid("the interval type is Once, Minutes, Hours, Days, Weeks or Months");
+        match text.to_ascii_lowercase().as_str() {
+            "once" => Ok(Self::Once),
+            "cron" => Ok(Self::Cron),
+            unit => unit.parse().map(Self::Every).map_err(unknown),
+        }
+    }
+}
+
+impl ScheduleChange {
+    /// Every field of a schedule, but for the count of one that has none.
+    pub fn of(schedule: &Schedule) -> Self {
+        let (kind, count) = match schedule.rhythm {
+            Rhythm::At(_) => (Kind::Once, None),
+            Rhythm::Every(Interval { count, unit }) => (Kind::Every(unit), Some(count.get().into())),
+            Rhythm::Cron(_) => (Kind::Cron, None),
+        };
+        let in_utc = |time| Offset::UTC.to_datetime(time);
+        let (start, end) = (schedule.beginning().map_or(USUAL_START, in_utc), schedule.end.map_or(USUAL_END, in_utc));
+        Self { kind: Some(kind), count, start: Some(start), end: Some(end) }
+    }
+
+    pub fn apply(self, job: &mut Job) -> Result<(), Problem> {
+        if self == Self::default() {
+            return Ok(());
+        }
+        if job.schedule.is_none() && self.kind.is_none() && self.start.is_none() {
+            return Err(Problem::invalid("this job has no schedule, so give an interval type or a start time too"));
+        }
+        let schedule = job.schedule.get_or_insert_with(once);
+        let (saved, start) = (Self::of(schedule), self.start.map(instant).or(schedule.beginning()));
+        schedule.start = start;
+        match self.kind.or(saved.kind) {
+            Some(Kind::Every(unit)) => {
+                let count = u32::try_from(self.count.or(saved.count).unwrap_or(1)).ok().and_then(NonZeroU32::new);
+                let count = count.ok_or_else(|| Problem::invalid("the interval count is at least 1"))?;
+                schedule.rhythm = Rhythm::Every(Interval { count, unit });
+            }
+            // It would be lost, and a later type would then count 1.
+            _ if self.kind.is_none() && self.count.is_some_and(|count| count != 1) => {
+                return Err(Problem::invalid("this job runs at no interval, so give an interval type with the count"));
+            }
+            Some(Kind::Once) => {
+                (schedule.rhythm, schedule.start) = (Rhythm::At(start.unwrap_or(instant(USUAL_START))), None);
+            }
+            _ if saved.kind == Some(Kind::Cron) => {}
+            _ => return Err(Problem::invalid("a cron schedule is given in a fleet file")),
+        }
+        if let Some(end) = self.end {
+            schedule.end = Offset::UTC.to_timestamp(end).is_ok().then(|| instant(end));
+        }
+        if schedule.beginning().zip(schedule.end).is_some_and(|(start, end)| end < start) {
+            return Err(Problem::invalid("the schedule's end time is before its start time"));
+        }
+        Ok(())
+    }
+}
+
+/// To the second. The last day of 9999 is beyond a `Timestamp`, and so is as late as one can be.
+fn instant(time: DateTime) -> Timestamp {
+    let time = time.max(USUAL_START);
+    let whole = time.with().subsec_nanosecond(0).build().unwrap_or(time);
+    Offset::UTC.to_timestamp(whole).unwrap_or(Timestamp::constant(Timestamp::MAX.as_second(), 0))
+}

@@ -1,0 +1,69 @@
+//! A call's values, by the names of their parameters. NULL counts as not given.
+
+use jiff::civil::DateTime;
+use sqlfleet_engine::fleet_file::Edit;
+use sqlfleet_engine::operations::{Call, Edited, Problem};
+use uuid::Uuid;
+
+use super::Parameter;
+use crate::value::Value;
+
+pub struct Arguments<'a> {
+    pub procedure: &'static str,
+    pub parameters: &'static [Parameter],
+    pub values: &'a mut [Option<Value>],
+}
+
+macro_rules! getters {
+    ($($getter:ident: $variant:ident -> $type:ty),*) => {$(
+        pub fn $getter(&self, name: &str) -> Option<$type> {
+            if let Value::$variant(value) = self.get(name)? { Some((*value).into()) } else { None }
+        }
+    )*};
+}
+
+impl Arguments<'_> {
+    getters!(bit: Bit -> bool, int: Int -> i64, float: Float -> f64, guid: Guid -> Uuid, time: DateTime -> DateTime);
+
+    pub fn text(&self, name: &str) -> Option<&str> {
+        if let Value::Text(text) = self.get(name)? { Some(text) } else { None }
+    }
+
+    pub fn need<T>(&self, name: &str, get: impl FnOnce(&'_ Self, &str) -> Option<T>) -> Result<T, Problem> {
+        get(self, name).ok_or_else(|| missing(name))
+    }
+
+    pub fn need_text(&self, name: &str) -> Result<&str, Problem> {
+        self.text(name).ok_or_else(|| missing(name))
+    }
+
+    pub fn given(&self) -> impl Iterator<Item = &'static str> {
+        self.parameters.iter().map(|parameter| parameter.name).filter(|name| self.get(name).is_some())
+    }
+
+    pub fn set(&mut self, name: &str, value: Value) {
+        self.values[self.position(name)] = Some(value);
+    }
+
+    /// The audit log keeps only the first argument, the name of what is changed, as the others may hold a password.
+    pub fn edit<T>(
+        &self,
+        call: &Call<'_>,
+        change: impl Fn(&mut Edit<'_>, &str) -> Result<T, Problem>,
+    ) -> Result<Edited<T>, Problem> {
+        let name = self.need_text(self.parameters[0].name)?;
+        call.edit(self.procedure, name, |edit| change(edit, name))
+    }
+
+    fn get(&self, name: &str) -> Option<&Value> {
+        self.values[self.position(name)].as_ref().filter(|value| **value != Value::Null)
+    }
+
+    fn position(&self, name: &str) -> usize {
+        self.parameters.iter().position(|parameter| parameter.name == name).expect("the procedure has this parameter")
+    }
+}
+
+fn missing(name: &str) -> Problem {
+    Problem::invalid(format_args!("@{name} can't be NULL"))
+}

@@ -1,0 +1,41 @@
+//! Starts and stops executions, and purges them from history.
+
+use jiff::Timestamp;
+use jiff::tz::Offset;
+use sqlfleet_engine::operations::{Call, Cancel, GetExecution, Problem, Purge, StartJob};
+
+use super::Outcome;
+use super::arguments::Arguments;
+use crate::value::Value;
+
+pub fn start(call: &Call<'_>, arguments: &mut Arguments<'_>) -> Outcome {
+    let (name, id) = (arguments.need_text("job_name")?.to_owned(), arguments.guid("job_execution_id"));
+    // A variable that still holds an earlier start's id must not pass for a new start.
+    if let Some(id) = id.filter(|id| call.perform(GetExecution { id: id.to_string() }).is_ok()) {
+        let mend = "give a new one, or NULL";
+        return Err(Problem::conflict(format_args!(
+            "an execution has the id {id} already, so nothing started; {mend}"
+        )));
+    }
+    let execution = call.perform(StartJob { name, version: None, id })?;
+    arguments.set("job_execution_id", Value::Guid(execution.id));
+    Ok(Vec::new())
+}
+
+pub fn stop(call: &Call<'_>, arguments: &mut Arguments<'_>) -> Outcome {
+    call.perform(Cancel { id: arguments.need("job_execution_id", Arguments::guid)?.to_string() }).map(|_| Vec::new())
+}
+
+pub fn purge(call: &Call<'_>, arguments: &mut Arguments<'_>) -> Outcome {
+    let job = match (arguments.text("job_name"), arguments.guid("job_id")) {
+        (Some(name), None) => name.to_owned(),
+        (None, Some(id)) => {
+            let job = call.jobs()?.into_iter().find(|job| job.id == id);
+            job.ok_or_else(|| Problem::not_found(format_args!("no job has the id {id}")))?.name
+        }
+        _ => return Err(Problem::invalid("give either @job_name or @job_id")),
+    };
+    let before = arguments.time("oldest_date").map(|time| Offset::UTC.to_timestamp(time).unwrap_or(Timestamp::MAX));
+    let purge = Purge { job: Some(job), before, older_than_seconds: None, all: false, dry_run: false };
+    call.perform(purge).map(|_| Vec::new())
+}

@@ -1,0 +1,62 @@
+//! Adds and deletes target groups and their members.
+
+use sqlfleet_core::definitions::{TargetGroup, spelling};
+use sqlfleet_engine::operations::{Call, Problem};
+
+use super::arguments::Arguments;
+use super::{Outcome, notices};
+use crate::model::members::{self, Target, group_name};
+use crate::value::Value;
+
+pub fn add(call: &Call<'_>, arguments: &mut Arguments<'_>) -> Outcome {
+    let edited = arguments.edit(call, |edit, name| {
+        let groups = &mut edit.registry().target_groups;
+        if spelling(groups, name).is_some() {
+            return Err(Problem::conflict(format_args!("a target group is named {name} already")));
+        }
+        groups.insert(name.to_owned(), TargetGroup::default());
+        Ok(name.to_owned())
+    })?;
+    arguments.set("target_group_id", call.target_group_id(&edited.value)?.map_or(Value::Null, Value::Guid));
+    Ok(notices(edited.applied))
+}
+
+pub fn delete(call: &Call<'_>, arguments: &mut Arguments<'_>) -> Outcome {
+    let edited = arguments.edit(call, |edit, name| {
+        let name = group_name(edit.registry(), name)?;
+        Ok(edit.registry().target_groups.remove(&name))
+    })?;
+    Ok(notices(edited.applied))
+}
+
+pub fn add_member(call: &Call<'_>, arguments: &mut Arguments<'_>) -> Outcome {
+    let edited = arguments.edit(call, |edit, group| {
+        let target = Target {
+            membership: arguments.text("membership_type"),
+            kind: arguments.need_text("target_type")?,
+            server: arguments.text("server_name"),
+            database: arguments.text("database_name"),
+            pool: arguments.text("elastic_pool_name"),
+            shard_map: arguments.text("shard_map_name"),
+            refresh_credential: arguments.text("refresh_credential_name"),
+        };
+        let (group, (membership, member)) = (group_name(edit.registry(), group)?, target.member(edit)?);
+        let id = member.id(&group, membership);
+        members::add(edit.registry(), &group, vec![(membership, member)]).map(|()| id)
+    })?;
+    arguments.set("target_id", Value::Guid(edited.value));
+    Ok(notices(edited.applied))
+}
+
+pub fn delete_member(call: &Call<'_>, arguments: &mut Arguments<'_>) -> Outcome {
+    let id = arguments.need("target_id", Arguments::guid)?;
+    let edited = arguments.edit(call, |edit, name| {
+        let name = group_name(edit.registry(), name)?;
+        let group = edit.registry().target_groups.entry(name.clone()).or_default();
+        let before = group.members().count();
+        members::retain(group, |membership, member| member.id(&name, membership) != id);
+        let missing = || Problem::not_found(format_args!("target group {name} has no member with the id {id}"));
+        (group.members().count() < before).then_some(()).ok_or_else(missing)
+    })?;
+    Ok(notices(edited.applied))
+}

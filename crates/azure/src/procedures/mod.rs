@@ -1,0 +1,81 @@
+//! The `jobs.sp_*` procedures, and database scoped credentials.
+
+mod arguments;
+mod executions;
+mod groups;
+mod jobs;
+mod list;
+mod steps;
+
+use sqlfleet_core::definitions::spelling;
+use sqlfleet_engine::fleet_file::{Action, Applied, Kind, starts_at_once};
+use sqlfleet_engine::operations::{Call, Problem, Role};
+
+use crate::model::credentials;
+use crate::value::{SqlType, Value};
+pub use list::PROCEDURES;
+
+/// Messages for the user.
+type Outcome = Result<Vec<String>, Problem>;
+
+pub struct Procedure {
+    /// Without its schema, in lower case.
+    pub name: &'static str,
+    /// In positional order.
+    pub parameters: &'static [Parameter],
+    /// Takes one value for each parameter, of its type, or `None` where the caller gave none or `DEFAULT`. It writes
+    /// OUTPUT values there, and returns messages for the user.
+    pub run: fn(&Call<'_>, &mut [Option<Value>]) -> Outcome,
+}
+
+pub struct Parameter {
+    /// Without the `@`.
+    pub name: &'static str,
+    pub sql_type: SqlType,
+    pub is_required: bool,
+    pub is_output: bool,
+}
+
+pub enum CredentialStatement {
+    Create { name: String, identity: String, secret: Option<String> },
+    Alter { name: String, identity: String, secret: Option<String> },
+    Drop { name: String },
+}
+
+/// Returns messages for the user.
+pub fn credential(call: &Call<'_>, statement: CredentialStatement) -> Outcome {
+    use CredentialStatement::*;
+    let (action, name) = match &statement {
+        Create { name, .. } => ("CREATE DATABASE SCOPED CREDENTIAL", name),
+        Alter { name, .. } => ("ALTER DATABASE SCOPED CREDENTIAL", name),
+        Drop { name } => ("DROP DATABASE SCOPED CREDENTIAL", name),
+    };
+    call.require(Role::Admin, action, name)?;
+    let edited = call.edit(action, name, |edit| {
+        match (&statement, spelling(&edit.registry().credentials, name).cloned()) {
+            (Create { .. }, Some(_)) => {
+                return Err(Problem::conflict(format_args!("a credential is named {name} already")));
+            }
+            (Alter { .. } | Drop { .. }, None) => {
+                return Err(Problem::not_found(format_args!("no credential is named {name}")));
+            }
+            (Drop { .. }, Some(saved)) => drop(edit.registry().credentials.remove(&saved)),
+            (Create { identity, secret, .. } | Alter { identity, secret, .. }, _) => {
+                credentials::put(edit, name, identity, secret.as_deref());
+            }
+        }
+        Ok(())
+    })?;
+    Ok(notices(edited.applied))
+}
+
+/// What a change does that the user may not expect.
+fn notices(Applied { differences, warnings }: Applied) -> Vec<String> {
+    let notices = differences.into_iter().filter_map(|difference| match (difference.kind, difference.action) {
+        (Kind::Server, Action::Create) => {
+            Some(format!("Server {} is new, and is saved as a SQL Server.", difference.name))
+        }
+        _ => difference.starts_at_once.then(|| starts_at_once(&difference.name, false)),
+    });
+    notices.chain(warnings.into_iter().map(|warning| format!("Warning: {warning}."))).collect()
+}

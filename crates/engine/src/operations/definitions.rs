@@ -1,0 +1,59 @@
+//! Reads and changes single definitions, for the interfaces that have no fleet file. Any role may read them.
+
+use sqlfleet_core::definitions::{JobStep, Registry, StoredScript};
+pub use sqlfleet_store::JobRecord;
+use uuid::Uuid;
+
+use super::{Call, Problem, Role};
+use crate::fleet_file::{Applied, Edit};
+
+pub struct Edited<T> {
+    pub value: T,
+    pub applied: Applied,
+}
+
+impl<T> Edited<T> {
+    /// The version that a job has got, if its steps have changed.
+    pub fn new_version(&self) -> Option<u32> {
+        self.applied.differences.iter().find_map(|difference| difference.new_version)
+    }
+}
+
+impl Call<'_> {
+    /// Blocks. It takes an editor, and more where `apply` would. `change` may run more than once.
+    ///
+    /// The audit log keeps `action`, `request` and the differences.
+    pub fn edit<T>(
+        &self,
+        action: &str,
+        request: &str,
+        change: impl Fn(&mut Edit<'_>) -> Result<T, Problem>,
+    ) -> Result<Edited<T>, Problem> {
+        let outcome = |edited: &Edited<T>| edited.applied.report();
+        self.require(Role::Editor, action, request)?;
+        self.audit_as(action, Some(request.to_owned()), outcome, || {
+            self.service.edit(self.caller, change).map(|(value, applied)| Edited { value, applied })
+        })
+    }
+
+    pub fn registry(&self) -> Result<Registry, Problem> {
+        Ok(self.service.store.registry()?)
+    }
+
+    /// By its name as it is saved.
+    pub fn target_group_id(&self, name: &str) -> Result<Option<Uuid>, Problem> {
+        Ok(self.service.store.target_group_id(name)?)
+    }
+
+    /// Those that the caller may see, by name.
+    pub fn jobs(&self) -> Result<Vec<JobRecord>, Problem> {
+        let mut jobs = self.service.store.job_records("", i32::MAX as usize)?;
+        jobs.retain(|job| self.caller.may_use(&job.workspace));
+        Ok(jobs)
+    }
+
+    /// Their passwords are masked.
+    pub fn steps(&self, job: &JobRecord, version: u32) -> Result<Vec<(JobStep, StoredScript)>, Problem> {
+        Ok(self.service.store.steps_of_version(job.key, version)?)
+    }
+}
