@@ -1,9 +1,28 @@
 //! The T-SQL that users write around Elastic Jobs' procedures and views.
 
+mod bind;
+mod callee;
+mod compile;
+mod fault;
+mod limits;
+mod operators;
+mod parse;
+mod program;
+mod run;
+pub mod script;
+mod tree;
+mod types;
+
+use std::collections::HashMap;
+
 use sqlfleet_engine::operations::Call;
 use tokio_util::sync::CancellationToken;
 
 use crate::value::{SqlError, SqlType, Value};
+use callee::Callee;
+use parse::{Kind, Parser};
+use run::{Cursor, Given, Machine, Prepared, Transaction};
+use types::Type;
 
 pub struct Column {
     pub name: String,
@@ -40,7 +59,28 @@ pub struct Returned {
 }
 
 /// What lasts from batch to batch.
-pub struct Session {}
+#[derive(Default)]
+pub struct Session {
+    options: Options,
+    /// Whether any error that is not caught ends its batch.
+    stops_at_errors: bool,
+    transaction: Transaction,
+    cursors: HashMap<String, Cursor>,
+    prepared: Prepared,
+    row_count: u64,
+    error_number: i32,
+    fetch_status: i32,
+}
+
+/// What `USE` and `SET` change.
+#[derive(Clone, Default)]
+struct Options {
+    database: String,
+    hides_counts: bool,
+    aborts_on_error: bool,
+    has_implicit_transactions: bool,
+    quotes_text: bool,
+}
 
 /// One request's surroundings.
 pub struct Context<'a> {
@@ -51,17 +91,30 @@ pub struct Context<'a> {
 
 impl Session {
     /// `database` is what `DB_NAME()` gives.
-    pub fn new(_database: &str) -> Self {
-        todo!()
+    pub fn new(database: &str) -> Self {
+        Self { options: Options { database: database.to_owned(), ..Options::default() }, ..Self::default() }
     }
 
     /// Blocks, within reach of a runtime. Errors go to the sink.
-    pub fn run_batch(&mut self, _context: &mut Context<'_>, _batch: &str) {
-        todo!()
+    pub fn run_batch(&mut self, context: &mut Context<'_>, batch: &str) {
+        let mut machine = Machine::new(self, context);
+        let ended = machine.batch(batch, &[], Vec::new());
+        machine.finish(ended);
     }
 
     /// Blocks. Runs a procedure by its name as a client writes it, `sp_executesql` too. `None` after an error.
-    pub fn call(&mut self, _context: &mut Context<'_>, _name: &str, _arguments: Vec<Argument>) -> Option<Returned> {
-        todo!()
+    pub fn call(&mut self, context: &mut Context<'_>, name: &str, arguments: Vec<Argument>) -> Option<Returned> {
+        let given = |Argument { name, value, is_output }| {
+            Given { name, of_type: value.as_ref().map_or(Type::Null, Type::of), value, is_output }
+        };
+        let arguments = Vec::from_iter(arguments.into_iter().map(given));
+        let callee = Parser::new(name).and_then(|mut parser| {
+            let parts = parser.dotted_name()?;
+            parser.expect_kind(Kind::End, "a procedure's name").and_then(|_| Callee::named(&parts))
+        });
+        let mut machine = Machine::new(self, context);
+        let outputs = callee.and_then(|callee| machine.invoke(callee, &arguments));
+        let outputs = machine.finish(outputs)?.into_iter().map(|(position, own, value)| (position, own.for_clients(), value));
+        Some(Returned { status: self.error_number, outputs: outputs.collect() })
     }
 }

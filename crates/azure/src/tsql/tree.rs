@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 
 use sqlfleet_engine::views::View;
 
+use super::fault::{Fault, Result};
 use super::operators::Operator;
 use super::types::Type;
 use crate::value::Value;
@@ -65,6 +66,8 @@ pub enum Global {
     RowCount,
     Error,
     FetchStatus,
+    TransactionCount,
+    TransactionState,
     CaughtNumber,
     CaughtMessage,
     CaughtSeverity,
@@ -83,7 +86,7 @@ pub enum Comparison {
 }
 
 /// Or a window function. Its operands are its arguments, the partition's keys, and then the order's.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Aggregate {
     pub query: Id,
     /// As both engines call it.
@@ -182,6 +185,21 @@ impl Node {
         Self::new(op, operands, Type::Condition)
     }
 
+    /// Leaves a NULL in its place.
+    pub fn take(&mut self) -> Self {
+        std::mem::replace(self, Self::constant(Value::Null))
+    }
+
+    pub fn push(&mut self, operand: Self) {
+        self.depends_on = self.depends_on.into_iter().chain(operand.depends_on).min();
+        self.depth = self.depth.max(operand.depth + 1);
+        self.operands.push(operand);
+    }
+
+    pub fn any(&mut self, is_sought: &impl Fn(&Op) -> bool) -> bool {
+        is_sought(&self.op) || self.children().any(|child| child.any(is_sought))
+    }
+
     /// Its operands, and the nodes of its subquery.
     pub fn children(&mut self) -> impl Iterator<Item = &mut Node> {
         let inner = if let Op::Subquery(_, query) = &mut self.op { query.nodes() } else { Vec::new() };
@@ -196,6 +214,15 @@ impl Node {
 }
 
 impl Query {
+    /// How many rows it takes, and how many it skips first, once both are constants.
+    pub fn window(&self) -> Result<(Option<i64>, i64)> {
+        let count = |node: &Node| match &node.op {
+            Op::Constant(value) if *value != Value::Null && value.whole() >= 0 => Ok(value.whole()),
+            _ => Err(Fault::new(1014, "TOP, OFFSET and FETCH take a number from 0 up")),
+        };
+        Ok((self.top.as_ref().map(count).transpose()?, self.offset.as_ref().map_or(Ok(0), count)?))
+    }
+
     /// The root of each of its expressions, and of those of the queries in its `FROM`.
     pub fn nodes(&mut self) -> Vec<&mut Node> {
         let Self { columns, from, filter, groups, having, order, top, offset, .. } = self;

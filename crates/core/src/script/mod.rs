@@ -18,7 +18,7 @@ use std::sync::Arc;
 
 pub use error::{Problem, ScriptError};
 pub use postgres::quote as quote_for_postgres;
-pub use tsql::quote as quote_for_mssql;
+pub use tsql::{ClientBatch, client_batches, quote as quote_for_mssql};
 pub use variables::{Bindings, Literal, Variables};
 
 use crate::Engine;

@@ -38,6 +38,7 @@ enum Owner {
 
 /// Unseen columns of [`JOB_EXECUTIONS`], which have indexes.
 pub const FOLDED_JOB_NAME: &str = "folded_name";
+pub const EXECUTION_KEY: &str = "execution_key";
 pub const EXECUTION_END: &str = "execution_end_time";
 
 pub const VIEWS: [&View; 9] = [
@@ -73,7 +74,7 @@ pub const JOB_EXECUTIONS: View = View {
         ("target_id", NO_TEXT), ("target_subscription_id", NO_TEXT), ("target_resource_group_name", NO_TEXT),
         ("target_server_name", "server_name"), ("target_database_name", "database_name"),
         ("target_elastic_pool_name", "pool_name"), ("target_group_name", "group_name"),
-        (FOLDED_JOB_NAME, FOLDED_JOB_NAME), (EXECUTION_END, EXECUTION_END),
+        (FOLDED_JOB_NAME, FOLDED_JOB_NAME), (EXECUTION_KEY, EXECUTION_KEY), (EXECUTION_END, EXECUTION_END),
     ],
     owner: Owner::Execution,
 };
@@ -86,7 +87,7 @@ pub const EXECUTION_HEADS: View = View {
     from: "execution_heads",
     stored: &[
         ("job_execution_id", "stored_id"), ("job_id", "stored_job_id"), ("create_time", "create_time"),
-        (FOLDED_JOB_NAME, FOLDED_JOB_NAME),
+        (FOLDED_JOB_NAME, FOLDED_JOB_NAME), (EXECUTION_KEY, EXECUTION_KEY), (EXECUTION_END, EXECUTION_END),
     ],
     ..JOB_EXECUTIONS
 };
@@ -144,6 +145,10 @@ impl View {
     /// What a [`super::ViewQuery`] calls it.
     pub fn alias(&self) -> String {
         format!("visible_{}", self.name)
+    }
+
+    pub fn has(&self, unseen_column: &str) -> bool {
+        self.stored.iter().any(|(name, _)| *name == unseen_column)
     }
 
     /// For a `with` clause. `workspaces` is a list in SQL, of the only ones to show.

@@ -10,7 +10,7 @@ mod sqlite_reader;
 pub use crate::sql::Flavor;
 use crate::sql::{Transaction, params};
 use crate::{Result, Store, StoreError};
-pub use catalog::{EXECUTION_END, EXECUTION_HEADS, FOLDED_JOB_NAME, JOB_EXECUTIONS, Kind, VIEWS, View};
+pub use catalog::{EXECUTION_END, EXECUTION_HEADS, EXECUTION_KEY, FOLDED_JOB_NAME, JOB_EXECUTIONS, Kind, VIEWS, View};
 pub(crate) use reading::Readers;
 pub use reading::{Compute, ReadError, Stop, ViewQuery, comparable};
 pub(crate) use shown::record;

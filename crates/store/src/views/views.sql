@@ -11,7 +11,7 @@ from executions e left join saved_jobs j using (job_key);
 create view step_heads as
 select execution_end_time, job_execution_id, job_name, job_id, job_version, name as step_name, step_id,
     {time s.create_time} as create_time, step_key, mode, s.lifecycle, s.start_time, s.end_time,
-    stored_id, stored_job_id, folded_name, workspace, s.create_time as stored_create_time
+    execution_key, stored_id, stored_job_id, folded_name, workspace, s.create_time as stored_create_time
 from execution_heads join step_executions s using (execution_key);
 
 -- Ended targets, queued targets, steps and executions. Each part has its own joins, and each column has one type in all
@@ -25,7 +25,7 @@ select execution_end_time, job_execution_id, job_name, job_id, job_version, step
     coalesce({json error message}, {json transcript 4 -1}) as last_message,
     case when database_name is null then 'SqlServer' else 'SqlDatabase' end as target_type,
     v.name as server_name, database_name, coalesce(place, unlisted) as place, effect,
-    stored_id, stored_job_id, folded_name, workspace, stored_create_time
+    execution_key, stored_id, stored_job_id, folded_name, workspace, stored_create_time
 from step_heads h cross join {step_by_step target_executions h} t cross join step_servers v
 where t.step_key = h.step_key and v.step_key = t.step_key and v.server_key = t.server_key
 union all
@@ -38,20 +38,20 @@ select execution_end_time, job_execution_id, job_name, job_id, job_version, step
               where a.step_key = q.step_key and a.ordinal = q.ordinal and a.attempt = q.attempts), null),
     'SqlDatabase', v.name, database_name, place || '',
     cast(case when agent is not null and mode <> 'read-only' then 'unknown' else effect end as text),
-    stored_id, stored_job_id, folded_name, workspace, stored_create_time
+    execution_key, stored_id, stored_job_id, folded_name, workspace, stored_create_time
 from step_heads join queue q using (step_key) join step_servers v using (step_key, server_key)
 where execution_end_time is null
 union all
 select execution_end_time, job_execution_id, job_name, job_id, job_version, step_name, step_id, create_time,
     lifecycle, start_time, end_time, cast(null as bigint), null, null, null,
     null, cast(null as text), cast(null as text), null, cast(null as text),
-    stored_id, stored_job_id, folded_name, workspace, stored_create_time
+    execution_key, stored_id, stored_job_id, folded_name, workspace, stored_create_time
 from step_heads
 union all
 select execution_end_time, job_execution_id, job_name, job_id, job_version, cast(null as text), cast(null as bigint),
     {time create_time}, lifecycle, start_time, execution_end_time, cast(null as bigint), null, null, null,
     null, cast(null as text), cast(null as text), null, cast(null as text),
-    stored_id, stored_job_id, folded_name, workspace, create_time
+    execution_key, stored_id, stored_job_id, folded_name, workspace, create_time
 from execution_heads;
 
 -- As `is_active` is a constant in each half, a filter on it drops the other half unread.

@@ -5,7 +5,7 @@ use crate::tsql::limits;
 use crate::value::Value;
 
 /// Beyond one for each character of the text.
-const MOST_STEPS: usize = 20_000_000;
+pub const MOST_STEPS: usize = 20_000_000;
 
 pub struct Pattern(Vec<Piece>);
 

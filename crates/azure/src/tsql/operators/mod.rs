@@ -68,13 +68,23 @@ impl Operator {
         check_length(value.text().len()).map(|()| value)
     }
 
-    /// `None` where it can't take a view's column. `LIKE` takes its pattern as a regular expression.
+    /// What it may cost beyond the size of its operands and its result.
+    pub fn extra_steps(&self, operands: &[Value]) -> usize {
+        let length = |index: usize| operands.get(index).map_or(0, |operand| operand.text().len());
+        match self {
+            Self::Like => length(0).saturating_mul(length(1)).min(like::MOST_STEPS) >> 4,
+            Self::Function(_) => (length(0) + length(1)) >> 4,
+            _ => 0,
+        }
+    }
+
+    /// `None` where it can't take a view's column. `LIKE` takes its pattern as a regular expression, and both
+    /// engines join texts alike.
     pub fn postgres(&self) -> Option<String> {
         Some(match self {
             Self::Cast(cast) => cast.postgres()?,
             Self::Arithmetic(symbol, result) => arithmetic::postgres(*symbol, *result),
             Self::Round { truncates } => arithmetic::round_in_postgres("{0}", "cast({1} as integer)", *truncates),
-            Self::Concat => "({0} || {1})".to_owned(),
             Self::Like => "({0} ~* {1})".to_owned(),
             Self::DateAdd(part) => part.add_in_postgres(),
             Self::DateDiff(part) => {
@@ -83,7 +93,7 @@ impl Operator {
             Self::DatePart(part) => part.of_in_postgres(),
             Self::Format(format) => format.postgres(),
             Self::Function(function) => function.postgres?.to_owned(),
-            Self::AtMostOne => return None,
+            Self::Concat | Self::AtMostOne => return None,
         })
     }
 }

@@ -27,6 +27,8 @@ pub struct Parser<'a> {
     tokens: Vec<Token<'a>>,
     position: usize,
     nesting: usize,
+    /// Under `SET QUOTED_IDENTIFIER OFF`, what is in double quotes is a text.
+    pub quotes_text: bool,
 }
 
 impl Token<'_> {
@@ -41,11 +43,12 @@ impl Token<'_> {
 
 impl<'a> Parser<'a> {
     pub fn new(text: &'a str) -> Result<Self> {
-        Ok(Self { tokens: lexer::tokens(text)?, position: 0, nesting: 0 })
+        Ok(Self { tokens: lexer::tokens(text)?, position: 0, nesting: 0, quotes_text: false })
     }
 
     pub fn ahead(&self, count: usize) -> Token<'a> {
-        self.tokens[(self.position + count).min(self.tokens.len() - 1)]
+        let token = self.tokens[(self.position + count).min(self.tokens.len() - 1)];
+        if self.quotes_text && token.text.starts_with('"') { Token { kind: Kind::String, ..token } } else { token }
     }
 
     pub fn peek(&self) -> Token<'a> {

@@ -50,6 +50,29 @@ pub fn split(builder: &mut Builder<'_>) -> Result<(), ScriptError> {
     finish(builder, &shape, batch_start..builder.text.len(), 1)
 }
 
+/// What a client sends at a `GO`.
+pub struct ClientBatch {
+    pub text: String,
+    /// Where it starts.
+    pub line: u32,
+    pub times: u32,
+}
+
+/// For a script that is not for targets, so that no rule applies and `$(name)` is only what `:setvar` defines.
+pub fn client_batches(text: &str) -> Result<Vec<ClientBatch>, ScriptError> {
+    let text = substitute(text.into())?;
+    let (mut lexer, mut batches, mut start, mut line) = (Lexer::new(&text, SYNTAX), Vec::new(), 0, 1);
+    while let Some((token, starts_line)) = sqlcmd::next_token(&mut lexer)? {
+        if starts_line && let Some(times) = sqlcmd::go(&mut lexer, token)? {
+            batches.push(ClientBatch { text: text[start..token.start].to_owned(), line, times });
+            line += super::line_breaks(&text.as_bytes()[start..lexer.position]);
+            start = lexer.position;
+        }
+    }
+    batches.push(ClientBatch { text: text[start..].to_owned(), line, times: 1 });
+    Ok(batches)
+}
+
 /// The token in lower case, or nothing if it can't be a keyword. `@` and `#` are letters in T-SQL, and a number needs
 /// no space after it.
 fn keyword(text: &str, token: Token<'_>) -> String {

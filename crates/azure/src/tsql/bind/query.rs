@@ -1,0 +1,206 @@
+//! Binds `SELECT`. `DISTINCT` and `UNION` become groups, since only those can ignore case.
+
+use std::rc::Rc;
+
+use sqlfleet_core::definitions::folded;
+
+use super::Binder;
+use super::aggregate::{Allowed, group};
+use super::sources::{Scope, columns_of};
+use crate::tsql::fault::{Fault, Result};
+use crate::tsql::limits;
+use crate::tsql::parse::syntax::{self, Expression, Form, Item, Order, Select};
+use crate::tsql::tree::{Id, Join, Node, Query, Rows, Source};
+use crate::tsql::types::Type;
+use crate::value::Value;
+
+/// A subquery takes as much stack as this many operators.
+const LEVELS_OF_A_QUERY: u32 = 4;
+
+#[derive(Clone, Default)]
+pub struct Bound {
+    pub query: Query,
+    /// Empty where a column has none.
+    pub names: Vec<String>,
+    /// The variable that each column is assigned to, if the query assigns.
+    pub targets: Vec<usize>,
+}
+
+/// Positions among a query's columns, each with whether it descends.
+type Positions = Vec<(usize, bool)>;
+
+impl Binder {
+    pub fn statement(&mut self, syntax::Statement { named, query }: syntax::Statement) -> Result<Bound> {
+        if named.len() > limits::SOURCES {
+            return Err(Fault::limit(format_args!("WITH names at most {} queries", limits::SOURCES)));
+        }
+        self.named = named.into_iter().map(Rc::new).collect();
+        self.query(&query).inspect(|_| self.named.clear())
+    }
+
+    pub(super) fn inner_query(&mut self, query: &syntax::Query) -> Result<Bound> {
+        let bound = self.nested(LEVELS_OF_A_QUERY, |binder| binder.query(query))?;
+        if bound.targets.is_empty() { Ok(bound) } else { Err(Fault::syntax("a subquery can't assign to a variable")) }
+    }
+
+    fn query(&mut self, query: &syntax::Query) -> Result<Bound> {
+        let id = self.next_id();
+        let mut bound = self.select(&query.first, &query.order)?;
+        if !query.unions.is_empty() {
+            bound.query = self.union(id, &mut bound, &query.unions)?;
+        }
+        if query.offset.is_some() {
+            if bound.query.top.is_some() {
+                return Err(Fault::new(10_741, "a query has either TOP or OFFSET"));
+            }
+            (bound.query.offset, bound.query.top) = (self.row_count(&query.offset)?, self.row_count(&query.fetch)?);
+        }
+        Ok(bound)
+    }
+
+    fn select(&mut self, select: &Select, order: &[Order]) -> Result<Bound> {
+        let (outer_id, mut bound) = (self.next_id(), Bound::default());
+        bound.query.id = self.next_id();
+        self.scopes.push(Scope::of(bound.query.id));
+        self.clauses(&mut bound, select, order).map_err(|fault| fault.at(select.line))?;
+        self.scopes.pop();
+        if select.is_distinct {
+            let order = take_order(&mut bound.query)?;
+            bound.query = self.over(outer_id, vec![bound.query], true, order)?;
+        }
+        bound.query.top = self.row_count(&select.top)?;
+        Ok(bound)
+    }
+
+    fn clauses(&mut self, bound: &mut Bound, select: &Select, order: &[Order]) -> Result<()> {
+        for source in &select.from {
+            bound.query.from.push(self.source(source).map_err(|fault| fault.at(source.line))?);
+        }
+        bound.query.filter = select.filter.as_ref().map(|filter| self.condition(filter)).transpose()?;
+        bound.query.groups = self.values(&select.groups)?;
+        self.allow(Allowed::Aggregates);
+        bound.query.having = select.having.as_ref().map(|having| self.condition(having)).transpose()?;
+        self.allow(Allowed::Windows);
+        if select.groups.len().max(order.len()) > limits::COLUMNS {
+            return Err(too_wide());
+        }
+        select.items.iter().try_for_each(|item| self.item(bound, item))?;
+        if !bound.targets.is_empty() && bound.targets.len() != bound.names.len() {
+            return Err(Fault::new(141, "a SELECT either assigns to variables or returns rows"));
+        }
+        for Order { key, is_descending } in order {
+            let key = self.order_key(bound, key).map_err(|fault| fault.at(key.line))?;
+            bound.query.order.push((key, *is_descending));
+        }
+        let (query, scope) = (&mut bound.query, self.scopes.last().expect("a query is being bound"));
+        let has_groups = scope.has_aggregates || !query.groups.is_empty() || query.having.is_some();
+        query.summarizes = has_groups || scope.has_windows;
+        if has_groups { group(query) } else { Ok(()) }
+    }
+
+    fn item(&mut self, bound: &mut Bound, item: &Item) -> Result<()> {
+        let columns = match item {
+            Item::All(source) => self.all_columns(source)?,
+            Item::Column(value, alias) => {
+                let own = if let Form::Name(parts) = &value.form { parts.last() } else { None };
+                vec![(alias.as_ref().or(own).cloned().unwrap_or_default(), self.value(value)?)]
+            }
+            Item::Assignment(name, value) => {
+                let slot = self.slot(name)?;
+                bound.targets.push(slot);
+                vec![(String::new(), self.value_as(value, self.variables[slot])?)]
+            }
+        };
+        for (name, column) in columns {
+            if name.chars().count() > limits::NAME_CHARACTERS {
+                return Err(Fault::syntax(format_args!("a name has at most {} characters", limits::NAME_CHARACTERS)));
+            }
+            bound.names.push(name);
+            bound.query.columns.push(column);
+        }
+        if bound.names.len() > limits::COLUMNS { Err(too_wide()) } else { Ok(()) }
+    }
+
+    /// A position, a selected column's name, or else any value.
+    fn order_key(&mut self, Bound { query, names, .. }: &Bound, key: &Expression) -> Result<Node> {
+        match &key.form {
+            Form::Literal(Value::Int(position), _) => {
+                let column = (*position as usize).checked_sub(1).and_then(|index| query.columns.get(index));
+                self.copy(column.ok_or_else(|| Fault::new(108, format_args!("there is no column {position}")))?)
+            }
+            Form::Name(parts) if parts.len() == 1 => {
+                let name = folded(&parts[0]);
+                let mut found = names.iter().zip(&query.columns).filter(|(own, _)| folded(own) == name);
+                let Some((_, column)) = found.next() else { return self.value(key) };
+                if found.any(|(_, other)| other != column) {
+                    return Err(Fault::new(209, format_args!("several columns are called {name}")));
+                }
+                self.copy(column)
+            }
+            _ => self.value(key),
+        }
+    }
+
+    fn row_count(&mut self, count: &Option<Expression>) -> Result<Option<Node>> {
+        let scopes = std::mem::take(&mut self.scopes);
+        let count = count.as_ref().map(|count| self.value_as(count, Type::BigInt)).transpose();
+        self.scopes = scopes;
+        count
+    }
+
+    fn union(&mut self, id: Id, first: &mut Bound, rest: &[(bool, Select)]) -> Result<Query> {
+        if rest.len() >= limits::UNIONS {
+            return Err(Fault::limit(format_args!("a UNION has at most {} parts", limits::UNIONS)));
+        }
+        let (order, mut parts) = (take_order(&mut first.query)?, vec![std::mem::take(&mut first.query)]);
+        for (_, select) in rest {
+            let part = self.select(select, &[])?;
+            if part.names.len() != first.names.len() || !part.targets.is_empty() || !first.targets.is_empty() {
+                return Err(Fault::new(205, "each part of a UNION returns the same number of columns").at(select.line));
+            }
+            parts.push(part.query);
+        }
+        for index in 0..first.names.len() {
+            let columns = self.unite(parts.iter_mut().map(|part| part.columns[index].take()).collect())?.0;
+            parts.iter_mut().zip(columns).for_each(|(part, column)| part.columns[index] = column);
+        }
+        // A plain UNION drops the duplicates among all that precedes it.
+        if let Some(last) = rest.iter().rposition(|(is_all, _)| !is_all) {
+            let after = parts.split_off(last + 2);
+            parts = [self.over(id, parts, true, Vec::new())?].into_iter().chain(after).collect();
+        }
+        self.over(id, parts, false, order)
+    }
+
+    /// A query for the rows of all these.
+    fn over(&mut self, id: Id, parts: Vec<Query>, is_distinct: bool, order: Positions) -> Result<Query> {
+        let source = self.next_id();
+        let columns = columns_of(source, &parts[0].columns);
+        self.count(columns.len())?;
+        let mut query = Query {
+            id,
+            from: vec![Source { id: source, join: Join::Inner, rows: Rows::Queries(parts), on: None }],
+            groups: if is_distinct { columns.clone() } else { Vec::new() },
+            order: order.into_iter().map(|(index, is_descending)| (columns[index].clone(), is_descending)).collect(),
+            summarizes: is_distinct,
+            columns,
+            ..Query::default()
+        };
+        if is_distinct {
+            group(&mut query)?;
+        }
+        Ok(query)
+    }
+}
+
+fn take_order(query: &mut Query) -> Result<Positions> {
+    let unselected = || Fault::new(145, "with DISTINCT or UNION, ORDER BY takes only columns that are selected");
+    let position = |(key, is_descending)| {
+        Ok((query.columns.iter().position(|column| *column == key).ok_or_else(unselected)?, is_descending))
+    };
+    std::mem::take(&mut query.order).into_iter().map(position).collect()
+}
+
+fn too_wide() -> Fault {
+    Fault::limit(format_args!("a query has at most {} columns", limits::COLUMNS))
+}

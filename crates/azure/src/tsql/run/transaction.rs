@@ -1,0 +1,43 @@
+//! Transactions, which drivers open unasked. They are only counted: each procedure commits by itself.
+
+use std::collections::BTreeSet;
+
+use crate::tsql::fault::{Fault, Result, USER_ERROR};
+use crate::tsql::program::TransactionStep;
+
+#[derive(Default)]
+pub struct Transaction {
+    pub count: i32,
+    /// What has taken effect since the outermost began.
+    changes: BTreeSet<&'static str>,
+}
+
+impl Transaction {
+    pub fn take(&mut self, step: TransactionStep) -> Result<()> {
+        match (step, self.count) {
+            (TransactionStep::Begin, _) => self.count = self.count.saturating_add(1),
+            (TransactionStep::Commit, 0) => return Err(Fault::new(3902, "this COMMIT has no BEGIN TRANSACTION")),
+            (TransactionStep::Rollback, 0) => return Err(Fault::new(3903, "this ROLLBACK has no BEGIN TRANSACTION")),
+            (TransactionStep::Commit, 1) => *self = Self::default(),
+            (TransactionStep::Commit, _) => self.count -= 1,
+            (TransactionStep::Rollback, _) => return self.abort(),
+        }
+        Ok(())
+    }
+
+    /// Ends it, and fails if there is anything that a rollback should have undone.
+    pub fn abort(&mut self) -> Result<()> {
+        let changes = Vec::from_iter(std::mem::take(self).changes).join(", ");
+        if changes.is_empty() {
+            return Ok(());
+        }
+        Err(Fault::new(USER_ERROR, format_args!("nothing was rolled back: what {changes} did took effect at once, and stands")))
+    }
+
+    /// Returns a warning for a transaction's first change, as a client that disconnects expects a rollback too.
+    pub fn note(&mut self, change: &'static str, begins_implicitly: bool) -> Option<String> {
+        self.count = self.count.max(begins_implicitly.into());
+        let is_first = self.count > 0 && self.changes.insert(change) && self.changes.len() == 1;
+        is_first.then(|| format!("Warning: {change} took effect at once, as every change does. No rollback undoes it."))
+    }
+}
