@@ -3,6 +3,7 @@
 
 mod model;
 pub mod procedures;
+pub mod rest;
 
 pub mod tsql;
 

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
+use axum::{Extension, Router};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
@@ -27,6 +27,10 @@ const LARGEST_HEAD: usize = 32 << 10;
 /// For a client that has stopped reading.
 const UNREAD: Duration = Duration::from_secs(60);
 const AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
+
+/// Each request carries it.
+#[derive(Clone, Copy)]
+pub struct HasTls(pub bool);
 
 pub struct Listener {
     socket: std::net::TcpListener,
@@ -58,7 +62,8 @@ impl Listener {
     }
 
     pub async fn serve(self, api: Arc<Api>) -> io::Result<()> {
-        let (listener, router) = (TcpListener::from_std(self.socket)?, routes::router(api));
+        let listener = TcpListener::from_std(self.socket)?;
+        let router = routes::router(api).layer(Extension(HasTls(self.tls.is_some())));
         let room = Arc::new(Semaphore::new(MOST_CONNECTIONS));
         while let Ok(place) = room.clone().acquire_owned().await {
             let Ok((socket, _)) = listener.accept().await else {

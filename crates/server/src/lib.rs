@@ -1,5 +1,6 @@
 //! The REST API, and its client. Both are made from the engine's list of operations, and neither has any policy.
 
+mod azure;
 mod client;
 mod connections;
 mod events;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use axum::body::{HttpBody, to_bytes};
+use axum::body::{Body, HttpBody, to_bytes};
 use axum::extract::{FromRequestParts, RawPathParams, Request};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
@@ -45,7 +45,16 @@ pub async fn read<T: DeserializeOwned + Send + 'static>(
         let id = Uuid::new_v5(&Uuid::nil(), &[caller.name.as_bytes(), b"\0", key.as_bytes()].concat());
         named.push(("id".to_owned(), id.to_string()));
     }
-    let (most, patience) = if route.is_large { LARGE_BODY } else { USUAL_BODY };
+    read_body(body, route.is_large, named).await
+}
+
+/// A JSON object, with these further fields.
+pub async fn read_body<T: DeserializeOwned + Send + 'static>(
+    body: Body,
+    is_large: bool,
+    named: Vec<(String, String)>,
+) -> Result<T, Problem> {
+    let (most, patience) = if is_large { LARGE_BODY } else { USUAL_BODY };
     let too_large =
         || Problem::new(413, "TooLarge", format_args!("this route takes a body of up to {} MiB", most >> 20));
     if body.size_hint().lower() > most as u64 {

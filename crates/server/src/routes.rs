@@ -7,13 +7,13 @@ use axum::extract::{Request, State};
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::middleware::map_response;
 use axum::response::{IntoResponse, Response};
-use axum::routing::{MethodFilter, get, on};
+use axum::routing::{MethodFilter, any, get, on};
 use percent_encoding::percent_decode_str;
 use serde::Serialize;
 use sqlfleet_engine::operations::{Caller, Method, Operation, Problem, Role, Route, Visitor, visit_all};
 use tokio::task::block_in_place;
 
-use crate::{Api, events, metrics, openapi, requests, rows};
+use crate::{Api, azure, events, metrics, openapi, requests, rows};
 
 pub const OPENAPI: Route = Route::new(Method::Get, "/v1/openapi.json", Role::Reader);
 
@@ -24,6 +24,7 @@ pub fn router(api: Arc<Api>) -> Router {
     let wrong_method = async || Refusal(Problem::new(405, "MethodNotAllowed", "this route does not take that method"));
     (routes.0)
         .route(OPENAPI.path, get(document))
+        .route(azure::PATHS, any(azure::answer))
         .route(rows::ROUTE.path, get(rows::rows))
         .route(events::ROUTE.path, get(events::events))
         .route(metrics::ROUTE.path, get(metrics::metrics))
@@ -85,7 +86,7 @@ impl Api {
         route.admit(&caller).map(|()| caller)
     }
 
-    fn authenticate(&self, headers: &HeaderMap) -> Result<Caller, Problem> {
+    pub(crate) fn authenticate(&self, headers: &HeaderMap) -> Result<Caller, Problem> {
         let refuse = |why| Problem::new(401, "Unauthorized", why);
         let given = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
         let given = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
@@ -96,7 +97,7 @@ impl Api {
     }
 }
 
-fn json(value: &impl Serialize) -> Response {
+pub fn json(value: &impl Serialize) -> Response {
     let body = serde_json::to_vec(value).expect("our own types have text keys");
     ([(header::CONTENT_TYPE, "application/json")], body).into_response()
 }
@@ -115,8 +116,14 @@ impl IntoResponse for Refusal {
         *response.status_mut() = StatusCode::from_u16(self.0.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
         let headers = response.headers_mut();
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
-        headers.extend(self.0.retry_after_seconds.map(|seconds| (header::RETRY_AFTER, seconds.into())));
-        headers.extend((self.0.status == 401).then(|| (header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))));
+        headers.extend(advice(&self.0));
         response
     }
+}
+
+/// The headers that tell a client what to do about it.
+pub fn advice(problem: &Problem) -> HeaderMap {
+    let wait = problem.retry_after_seconds.map(|seconds| (header::RETRY_AFTER, seconds.into()));
+    let log_in = (problem.status == 401).then(|| (header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer")));
+    wait.into_iter().chain(log_in).collect()
 }

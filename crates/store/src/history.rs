@@ -48,6 +48,9 @@ pub struct StepExecution {
     pub name: String,
     pub mode: Mode,
     pub lifecycle: Lifecycle,
+    pub create_time: Timestamp,
+    pub start_time: Option<Timestamp>,
+    pub end_time: Option<Timestamp>,
     /// The script's path, or its first words.
     pub preview: String,
     pub tally: Tally,
@@ -157,13 +160,17 @@ impl Store {
 }
 
 pub(crate) fn load(tx: &mut Transaction<'_>, key: ExecutionKey) -> Result<Execution> {
-    let sql = "select step_key, name, mode, lifecycle, preview, tally, warnings from step_executions where execution_key = $1 order by step_id";
+    let sql = "select step_key, name, mode, lifecycle, create_time, start_time, end_time, preview, tally, warnings
+               from step_executions where execution_key = $1 order by step_id";
     let mut steps = tx.all(sql, params![key], |row| {
         Ok(StepExecution {
             key: row.get()?,
             name: row.get()?,
             mode: row.get()?,
             lifecycle: row.get()?,
+            create_time: row.get()?,
+            start_time: row.get()?,
+            end_time: row.get()?,
             preview: row.get()?,
             tally: row.optional_json()?.unwrap_or_default(),
             warnings: row.optional_json()?.unwrap_or_default(),

@@ -1,17 +1,21 @@
 //! A credential is a user name and a password.
 
-use sqlfleet_core::definitions::{Password, spelling};
+use sqlfleet_core::definitions::{Registry, spelling};
 use sqlfleet_engine::fleet_file::Edit;
+use sqlfleet_engine::operations::Problem;
 
-/// Makes or changes it, and returns its name as it is saved. A password that is only referred to stays, if none is given.
+/// Its name as it is saved.
+pub fn credential_name(registry: &Registry, name: &str) -> Result<String, Problem> {
+    let missing = || Problem::not_found(format_args!("no credential is named {name}"));
+    spelling(&registry.credentials, name).cloned().ok_or_else(missing)
+}
+
+/// Makes or changes it, and returns its name as it is saved. Its password stays, if none is given.
 pub fn put(edit: &mut Edit<'_>, name: &str, username: &str, password: Option<&str>) -> String {
-    let credentials = &mut edit.registry().credentials;
-    let name = spelling(credentials, name).map_or(name, String::as_str).to_owned();
-    let credential = credentials.entry(name.clone()).or_default();
-    username.clone_into(&mut credential.username);
-    match password {
-        Some(password) => edit.set_password(&name, password.into()),
-        None => drop(credential.password.take_if(|password| matches!(password, Password::Sealed(_)))),
+    let name = credential_name(edit.registry(), name).unwrap_or_else(|_| name.to_owned());
+    username.clone_into(&mut edit.registry().credentials.entry(name.clone()).or_default().username);
+    if let Some(password) = password {
+        edit.set_password(&name, password.into());
     }
     name
 }

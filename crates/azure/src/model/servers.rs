@@ -14,7 +14,7 @@ pub fn resolve(edit: &mut Edit<'_>, given: &str) -> Result<String, Problem> {
         return Ok(name);
     }
     let (endpoint, _) = endpoint(given)?;
-    let name = given.trim_start_matches("tcp:").to_owned();
+    let name = without_protocol(given).to_owned();
     if !edit.caller.is_admin() {
         return Err(Problem::needs(Role::Admin, format_args!("no saved server is {name}, and adding one")));
     }
@@ -28,7 +28,7 @@ pub fn resolve(edit: &mut Edit<'_>, given: &str) -> Result<String, Problem> {
 }
 
 pub fn find(registry: &Registry, given: &str) -> Result<Option<String>, Problem> {
-    if let Some(name) = spelling(&registry.servers, given) {
+    if let Some(name) = spelling(&registry.servers, given).or(spelling(&registry.servers, without_protocol(given))) {
         return Ok(Some(name.clone()));
     }
     let (wanted, has_port) = endpoint(given)?;
@@ -54,9 +54,13 @@ fn has_host(saved: &Endpoint, host: &str) -> bool {
     saved.host == host || (saved.is_azure_sql_database() && saved.host.split('.').next() == Some(host))
 }
 
+fn without_protocol(given: &str) -> &str {
+    given.trim_start_matches("tcp:")
+}
+
 /// From `host`, `host,port` or `host:port`, perhaps after `tcp:`. Also says whether there was a port.
 fn endpoint(given: &str) -> Result<(Endpoint, bool), Problem> {
-    let authority = given.trim_start_matches("tcp:").replace(',', ":");
+    let authority = without_protocol(given).replace(',', ":");
     let is_plain = authority.chars().all(|c| c.is_ascii_alphanumeric() || "-._:".contains(c));
     match Address::of_server(&format!("mssql://{authority}"), Path::new("/")) {
         Ok(Address::Network(endpoint)) if is_plain && !authority.is_empty() => Ok((endpoint, authority.contains(':'))),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use sqlfleet_core::Engine;
-use sqlfleet_core::definitions::{Job, JobOutput, JobStep, StoredScript, folded};
+use sqlfleet_core::definitions::{JobOutput, JobStep, StoredScript, folded};
 use sqlfleet_core::retry::RetryOn;
 use sqlfleet_core::step::Mode;
 use sqlfleet_core::table_name::TableName;
@@ -65,17 +65,17 @@ pub fn position(steps: &[(JobStep, StoredScript)], name: &str) -> Option<usize> 
 }
 
 /// The position of the step with this id, this name or both. A job with one step needs neither.
-pub fn find(job: &Job, id: Option<i64>, name: Option<&str>) -> Result<usize, Problem> {
+pub fn find(steps: &[(JobStep, StoredScript)], id: Option<i64>, name: Option<&str>) -> Result<usize, Problem> {
     let missing = |what| Problem::not_found(format_args!("the job has no step {what}"));
-    let by_id = id.map(|id| position_of_id(id, job.steps.len()).map_err(|_| missing(format!("with the id {id}"))));
-    let by_name = name.map(|name| position(&job.steps, name).ok_or_else(|| missing(format!("named {name}"))));
+    let by_id = id.map(|id| position_of_id(id, steps.len()).map_err(|_| missing(format!("with the id {id}"))));
+    let by_name = name.map(|name| position(steps, name).ok_or_else(|| missing(format!("named {name}"))));
     match (by_id.transpose()?, by_name.transpose()?) {
         (Some(by_id), Some(by_name)) if by_id != by_name => {
             Err(Problem::invalid("the step id and the step name are those of different steps"))
         }
         (Some(at), _) | (_, Some(at)) => Ok(at),
-        (None, None) if job.steps.len() == 1 => Ok(0),
-        (None, None) => Err(Problem::invalid(format!("the job has {} steps; give a step id or name", job.steps.len()))),
+        (None, None) if steps.len() == 1 => Ok(0),
+        (None, None) => Err(Problem::invalid(format!("the job has {} steps; give a step id or name", steps.len()))),
     }
 }
 
@@ -130,6 +130,12 @@ impl StepChange<'_> {
         }
         set_seconds("the initial retry interval", &mut step.retry.initial, self.initial_retry_seconds)?;
         set_seconds("the maximum retry interval", &mut step.retry.max, self.maximum_retry_seconds)?;
+        if step.retry.initial > step.retry.max {
+            if self.maximum_retry_seconds.is_some() {
+                return Err(Problem::invalid("the maximum retry interval is shorter than the initial one"));
+            }
+            step.retry.max = step.retry.initial;
+        }
         set_seconds("the timeout", &mut step.timeout, self.timeout_seconds)?;
         step.retry.multiplier = self.backoff_multiplier.unwrap_or(step.retry.multiplier);
         if let Some(attempts) = self.retry_attempts {

@@ -5,13 +5,13 @@ use sqlfleet_engine::fleet_file::Edit;
 use sqlfleet_engine::operations::{Call, Edited, Problem};
 use uuid::Uuid;
 
-use super::Parameter;
+use super::{Parameter, refuse_nul};
 use crate::value::Value;
 
 pub struct Arguments<'a> {
-    pub procedure: &'static str,
-    pub parameters: &'static [Parameter],
-    pub values: &'a mut [Option<Value>],
+    procedure: &'static str,
+    parameters: &'static [Parameter],
+    values: &'a mut [Option<Value>],
 }
 
 macro_rules! getters {
@@ -22,7 +22,18 @@ macro_rules! getters {
     )*};
 }
 
-impl Arguments<'_> {
+impl<'a> Arguments<'a> {
+    pub fn new(
+        procedure: &'static str,
+        parameters: &'static [Parameter],
+        values: &'a mut [Option<Value>],
+    ) -> Result<Self, Problem> {
+        refuse_nul(
+            values.iter().filter_map(|value| if let Some(Value::Text(text)) = value { Some(text) } else { None }),
+        )?;
+        Ok(Self { procedure, parameters, values })
+    }
+
     getters!(bit: Bit -> bool, int: Int -> i64, float: Float -> f64, guid: Guid -> Uuid, time: DateTime -> DateTime);
 
     pub fn text(&self, name: &str) -> Option<&str> {

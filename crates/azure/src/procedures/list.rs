@@ -17,7 +17,7 @@ macro_rules! procedures {
                 parameters: PARAMETERS,
                 run: |call, values| {
                     call.require($role, NAME, "")?;
-                    $run(call, &mut Arguments { procedure: NAME, parameters: PARAMETERS, values })
+                    $run(call, &mut Arguments::new(NAME, PARAMETERS, values)?)
                 },
             }
         }),*]

@@ -7,11 +7,11 @@ mod jobs;
 mod list;
 mod steps;
 
-use sqlfleet_core::definitions::spelling;
+use sqlfleet_core::definitions::Password;
 use sqlfleet_engine::fleet_file::{Action, Applied, Kind, starts_at_once};
 use sqlfleet_engine::operations::{Call, Problem, Role};
 
-use crate::model::credentials;
+use crate::model::credentials::{self, credential_name};
 use crate::value::{SqlType, Value};
 pub use list::PROCEDURES;
 
@@ -52,16 +52,19 @@ pub fn credential(call: &Call<'_>, statement: CredentialStatement) -> Outcome {
     };
     call.require(Role::Admin, action, name)?;
     let edited = call.edit(action, name, |edit| {
-        match (&statement, spelling(&edit.registry().credentials, name).cloned()) {
-            (Create { .. }, Some(_)) => {
+        match (&statement, credential_name(edit.registry(), name)) {
+            (Create { .. }, Ok(_)) => {
                 return Err(Problem::conflict(format_args!("a credential is named {name} already")));
             }
-            (Alter { .. } | Drop { .. }, None) => {
-                return Err(Problem::not_found(format_args!("no credential is named {name}")));
-            }
-            (Drop { .. }, Some(saved)) => drop(edit.registry().credentials.remove(&saved)),
+            (Alter { .. }, Err(missing)) => return Err(missing),
+            (Drop { .. }, saved) => drop(edit.registry().credentials.remove(&saved?)),
             (Create { identity, secret, .. } | Alter { identity, secret, .. }, _) => {
-                credentials::put(edit, name, identity, secret.as_deref());
+                refuse_nul([identity].into_iter().chain(secret))?;
+                let name = credentials::put(edit, name, identity, secret.as_deref());
+                // As in SQL Server, no SECRET clears the stored one. One that is only referred to stays.
+                if let Some(credential) = edit.registry().credentials.get_mut(&name) {
+                    credential.password.take_if(|it| secret.is_none() && matches!(it, Password::Sealed(_)));
+                }
             }
         }
         Ok(())
@@ -78,4 +81,10 @@ fn notices(Applied { differences, warnings }: Applied) -> Vec<String> {
         _ => difference.starts_at_once.then(|| starts_at_once(&difference.name, false)),
     });
     notices.chain(warnings.into_iter().map(|warning| format!("Warning: {warning}."))).collect()
+}
+
+/// PostgreSQL could not store it.
+fn refuse_nul<'a>(texts: impl IntoIterator<Item = &'a String>) -> Result<(), Problem> {
+    let has_nul = texts.into_iter().any(|text| text.contains('\0'));
+    if has_nul { Err(Problem::invalid("text can't hold a NUL character")) } else { Ok(()) }
 }

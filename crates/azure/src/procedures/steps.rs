@@ -34,7 +34,7 @@ pub fn delete(call: &Call<'_>, arguments: &mut Arguments<'_>) -> Outcome {
 }
 
 fn find(edit: &mut Edit<'_>, job: &str, arguments: &Arguments<'_>) -> Result<usize, Problem> {
-    steps::find(edit.job(job)?, arguments.int("step_id"), arguments.text("step_name"))
+    steps::find(&edit.job(job)?.steps, arguments.int("step_id"), arguments.text("step_name"))
 }
 
 /// Sets `@job_version`.

@@ -35,7 +35,7 @@ pub struct Edit<'a> {
 }
 
 impl Edit<'_> {
-    /// Credentials, servers and target groups can be changed here.
+    /// Credentials, servers and target groups can be changed here, and private endpoints deleted.
     pub fn registry(&mut self) -> &mut Registry {
         &mut self.wanted.registry
     }

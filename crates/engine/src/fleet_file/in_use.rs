@@ -13,6 +13,10 @@ pub fn check(before: &Registry, after: &Definitions) -> Result<(), String> {
     for name in before.credentials.keys().filter(|name| !after.registry.credentials.contains_key(*name)) {
         refuse(Kind::Credential, name, user_of_credential(after, name))?;
     }
+    for name in before.private_endpoints.keys().filter(|name| !after.registry.private_endpoints.contains_key(*name)) {
+        let behind = after.registry.servers.iter().find(|(_, it)| it.address.private_endpoint() == Some(name));
+        refuse(Kind::PrivateEndpoint, name, behind.map(|(server, _)| (Kind::Server, server)))?;
+    }
     for name in before.target_groups.keys().filter(|name| !after.registry.target_groups.contains_key(*name)) {
         refuse(Kind::TargetGroup, name, job_with(after, |step| step.target_groups.contains(name)))?;
     }

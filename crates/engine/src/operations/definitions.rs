@@ -1,10 +1,11 @@
 //! Reads and changes single definitions, for the interfaces that have no fleet file. Any role may read them.
 
 use sqlfleet_core::definitions::{JobStep, Registry, StoredScript};
-pub use sqlfleet_store::JobRecord;
+use sqlfleet_store::Execution;
+pub use sqlfleet_store::{JobRecord, Search};
 use uuid::Uuid;
 
-use super::{Call, Problem, Role};
+use super::{Call, Page, Problem, Role, numbered};
 use crate::fleet_file::{Applied, Edit};
 
 pub struct Edited<T> {
@@ -50,6 +51,20 @@ impl Call<'_> {
         let mut jobs = self.service.store.job_records("", i32::MAX as usize)?;
         jobs.retain(|job| self.caller.may_use(&job.workspace));
         Ok(jobs)
+    }
+
+    /// The newest first, of this job or of all that the caller may see.
+    pub fn job_executions(
+        &self,
+        job: Option<&JobRecord>,
+        search: &Search,
+        cursor: Option<&str>,
+        size: usize,
+    ) -> Result<Page<Execution>, Problem> {
+        let mut items = self.service.store.search(job.map(|job| job.key), search, numbered(cursor)?, size)?;
+        let next = items.get(size - 1).map(|last| last.key.number().to_string());
+        items.retain(|execution| self.caller.may_use(&execution.workspace));
+        Ok(Page { items, next })
     }
 
     /// Their passwords are masked.

@@ -32,7 +32,7 @@ pub use ad_hoc::{AdHoc, Draft, PlannedRun, Started};
 pub use agents::*;
 pub use alerts::*;
 pub use capacities::*;
-pub use definitions::{Edited, JobRecord};
+pub use definitions::{Edited, JobRecord, Search};
 pub use endpoints::*;
 pub use executions::*;
 pub use fleet::*;

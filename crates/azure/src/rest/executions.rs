@@ -1,0 +1,112 @@
+//! Executions of jobs, and of their steps. An ad hoc run has no job, and so no path.
+
+use serde_json::{Value, json};
+use sqlfleet_core::definitions::folded;
+use sqlfleet_core::lifecycle::Lifecycle;
+use sqlfleet_engine::Execution;
+use sqlfleet_engine::operations::{Cancel, GetExecution, Page, Problem, StartJob};
+use uuid::Uuid;
+
+use super::paging::PAGE;
+use super::request::{Path, Request};
+use super::{Answer, Response};
+
+/// With the path's id, if it has one, and then only once.
+pub fn start(request: &Request<'_>) -> Answer {
+    let invalid = |_| Problem::invalid("an execution's id is a UUID");
+    let id = request.given("execution").map(Uuid::try_parse).transpose().map_err(invalid)?;
+    let is_new = id.is_some() && find(request).is_err();
+    let execution = request.call.perform(StartJob { name: request.name("job").to_owned(), version: None, id })?;
+    let url = request.url(&[("jobs", job_of(&execution)), ("executions", &execution.id.to_string())]);
+    // With it the SDKs look once, and don't wait for the job's end.
+    Ok(Response { location: Some(url), ..Response::saved(is_new, show(request, &execution)) })
+}
+
+pub fn cancel(request: &Request<'_>) -> Answer {
+    request.call.perform(Cancel { id: find(request)?.id.to_string() }).map(|_| Response::empty())
+}
+
+pub fn list(request: &Request<'_>) -> Answer {
+    let job = request.given("job").map(|name| request.call.job(name)).transpose()?;
+    let search = request.query()?.search();
+    request.list(|cursor| {
+        let Page { items, next } = request.call.job_executions(job.as_ref(), &search, cursor, PAGE)?;
+        Ok(Page { items: items.iter().map(|execution| show(request, execution)).collect(), next })
+    })
+}
+
+pub fn get(request: &Request<'_>) -> Answer {
+    Ok(Response::ok(show(request, &find(request)?)))
+}
+
+pub fn list_steps(request: &Request<'_>) -> Answer {
+    let (execution, search) = (find(request)?, request.query()?.search());
+    let found = execution.steps.iter().enumerate().filter(|(_, step)| search.finds(step.create_time, step.end_time));
+    request.list_whole(found.map(|(at, _)| show_step(request, &execution, at)).collect())
+}
+
+pub fn get_step(request: &Request<'_>) -> Answer {
+    let execution = find(request)?;
+    Ok(Response::ok(show_step(request, &execution, position(&execution, request.name("step"))?)))
+}
+
+/// By its whole id, and only under its own job.
+pub fn find(request: &Request<'_>) -> Result<Execution, Problem> {
+    let (job, id) = (request.call.job(request.name("job"))?.name, request.name("execution"));
+    let missing = || Problem::not_found(format_args!("job {job} has no execution with the id {id}"));
+    let execution =
+        request.call.perform(GetExecution { id: Uuid::try_parse(id).map_err(|_| missing())?.to_string() })?;
+    Some(execution).filter(|execution| job_of(execution) == job).ok_or_else(missing)
+}
+
+pub fn position(execution: &Execution, step: &str) -> Result<usize, Problem> {
+    let at = execution.steps.iter().position(|own| folded(&own.name) == folded(step));
+    at.ok_or_else(|| Problem::not_found(format_args!("the execution has come to no step named {step}")))
+}
+
+/// Azure has one form for an execution, its steps and its targets. `path` leads on from the execution.
+pub fn resource(
+    request: &Request<'_>,
+    execution: &Execution,
+    path: &Path<'_>,
+    lifecycle: Lifecycle,
+    mut properties: Value,
+) -> Value {
+    let id = execution.id.to_string();
+    (properties["jobExecutionId"], properties["jobVersion"]) = (json!(id), json!(execution.job_version));
+    (properties["lifecycle"], properties["provisioningState"]) = (json!(lifecycle), json!(state(lifecycle)));
+    request.resource(&[&[("jobs", job_of(execution)), ("executions", &id)], path].concat(), properties)
+}
+
+fn show(request: &Request<'_>, execution: &Execution) -> Value {
+    let Execution { lifecycle, create_time, start_time, end_time, .. } = execution;
+    let times = json!({"createTime": create_time, "startTime": start_time, "endTime": end_time});
+    resource(request, execution, &[], *lifecycle, times)
+}
+
+fn show_step(request: &Request<'_>, execution: &Execution, at: usize) -> Value {
+    let step = &execution.steps[at];
+    let properties = json!({
+        "stepName": step.name,
+        "stepId": at + 1,
+        "createTime": step.create_time,
+        "startTime": step.start_time,
+        "endTime": step.end_time,
+    });
+    resource(request, execution, &[("steps", &step.name)], step.lifecycle, properties)
+}
+
+fn job_of(execution: &Execution) -> &str {
+    execution.job.as_deref().unwrap_or_default()
+}
+
+fn state(lifecycle: Lifecycle) -> &'static str {
+    use Lifecycle::*;
+    match lifecycle {
+        Created => "Created",
+        InProgress | WaitingForChildJobExecutions | WaitingForRetry => "InProgress",
+        Succeeded | SucceededWithSkipped => "Succeeded",
+        Failed | TimedOut => "Failed",
+        Canceled | Skipped => "Canceled",
+    }
+}

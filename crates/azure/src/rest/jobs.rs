@@ -1,0 +1,147 @@
+//! Jobs, their schedules and their versions.
+
+use std::collections::BTreeMap;
+
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use sqlfleet_core::definitions::Job;
+use sqlfleet_core::schedule::{Interval, Rhythm, Schedule, Unit};
+use sqlfleet_engine::operations::{DeleteJob, JobRecord, Problem};
+
+use super::request::Request;
+use super::time::Time;
+use super::{Answer, Response};
+use crate::model::new_job;
+use crate::model::schedules::{Kind, ScheduleChange, USUAL_END, USUAL_START};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Properties {
+    description: Option<String>,
+    schedule: Option<JobSchedule>,
+    #[serde(rename = "version")]
+    _read_only: Option<IgnoredAny>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct JobSchedule {
+    start_time: Option<Time>,
+    end_time: Option<Time>,
+    r#type: Option<String>,
+    enabled: Option<bool>,
+    interval: Option<String>,
+}
+
+pub fn list(request: &Request<'_>) -> Answer {
+    let jobs = BTreeMap::from_iter(request.call.jobs()?.into_iter().map(|job| (job.name.clone(), job)));
+    request.list_named(&jobs, |_, job| show(request, job))
+}
+
+pub fn get(request: &Request<'_>) -> Answer {
+    Ok(Response::ok(show(request, &request.call.job(request.name("job"))?)))
+}
+
+pub fn put(request: &Request<'_>) -> Answer {
+    let (name, Properties { description, schedule, .. }) = (request.name("job"), request.properties()?);
+    let is_new = request.edit(|edit| {
+        let is_new = edit.find_job(name)?.is_none();
+        if is_new {
+            edit.add_job(name, new_job(edit.caller))?;
+        }
+        let job = edit.job(name)?;
+        job.description = description.clone().unwrap_or_default();
+        match &schedule {
+            Some(schedule) => schedule.apply(job)?,
+            // Azure's default is one that is off. This one is kept, as it may be a cron schedule.
+            None => job.enabled &= job.schedule.is_none(),
+        }
+        Ok(is_new)
+    })?;
+    Ok(Response::saved(is_new, show(request, &request.call.job(name)?)))
+}
+
+pub fn delete(request: &Request<'_>) -> Answer {
+    match request.call.perform(DeleteJob { name: request.name("job").to_owned(), force: false }) {
+        Err(problem) if problem.status == 404 => Ok(Response::deleted(false)),
+        deleted => deleted.map(|_| Response::deleted(true)),
+    }
+}
+
+pub fn list_versions(request: &Request<'_>) -> Answer {
+    let job = request.call.job(request.name("job"))?;
+    request.list_whole((1..=job.version).map(|version| show_version(request, &job, version)).collect())
+}
+
+pub fn get_version(request: &Request<'_>) -> Answer {
+    let job = request.call.job(request.name("job"))?;
+    Ok(Response::ok(show_version(request, &job, version(&job, request.name("version"))?)))
+}
+
+pub fn version(job: &JobRecord, given: &str) -> Result<u32, Problem> {
+    let version = given.parse().ok().filter(|version| (1..=job.version).contains(version));
+    version.ok_or_else(|| Problem::not_found(format_args!("job {} has no version {given}", job.name)))
+}
+
+fn show_version(request: &Request<'_>, job: &JobRecord, version: u32) -> Value {
+    request.resource(&[("jobs", &job.name), ("versions", &version.to_string())], json!({}))
+}
+
+fn show(request: &Request<'_>, job: &JobRecord) -> Value {
+    let schedule = job.schedule.as_ref().map(|schedule| JobSchedule::of(schedule, job.enabled));
+    let properties = json!({"description": job.description, "version": job.version, "schedule": schedule});
+    request.resource(&[("jobs", &job.name)], properties)
+}
+
+impl JobSchedule {
+    /// A cron schedule is recurring, with no interval.
+    fn of(schedule: &Schedule, enabled: bool) -> Self {
+        let (kind, interval) = match schedule.rhythm {
+            Rhythm::At(_) => ("Once", None),
+            Rhythm::Every(interval) => ("Recurring", Some(duration(interval))),
+            Rhythm::Cron(_) => ("Recurring", None),
+        };
+        let ScheduleChange { start, end, .. } = ScheduleChange::of(schedule);
+        let (start_time, end_time) = (start.map(Time), end.map(Time));
+        Self { start_time, end_time, r#type: Some(kind.to_owned()), enabled: Some(enabled), interval }
+    }
+
+    fn apply(&self, job: &mut Job) -> Result<(), Problem> {
+        let saved = job.schedule.as_ref().map(ScheduleChange::of).unwrap_or_default();
+        let kind = self.r#type.as_deref().map(str::to_ascii_lowercase);
+        let (kind, count) = match (kind.as_deref(), &self.interval) {
+            (None | Some("recurring"), None) if saved.kind == Some(Kind::Cron) => (Kind::Cron, None),
+            (Some("once"), _) | (None, None) => (Kind::Once, None),
+            (Some("recurring"), Some(duration)) => {
+                interval(duration).map(|it| (Kind::Every(it.unit), Some(it.count.get().into())))?
+            }
+            _ => return Err(Problem::invalid("a schedule's type is Once, or Recurring with an interval")),
+        };
+        // A start that is only shown must not become a real one, which would have passed and so fire.
+        let changed =
+            |given: Option<Time>, usual, saved| Some(given.map_or(usual, |it| it.0)).filter(|it| Some(*it) != saved);
+        let (start, end) =
+            (changed(self.start_time, USUAL_START, saved.start), changed(self.end_time, USUAL_END, saved.end));
+        job.enabled = self.enabled.unwrap_or(false);
+        ScheduleChange { kind: Some(kind), count, start, end }.apply(job)
+    }
+}
+
+fn interval(duration: &str) -> Result<Interval, Problem> {
+    let interval = duration.parse().ok().filter(|_| duration.starts_with(['P', 'p']));
+    let mend = "months, days and hours can't be mixed";
+    interval.ok_or_else(|| Problem::invalid(format_args!("an interval is like PT5M, PT36H, P1D, P2W or P1M; {mend}")))
+}
+
+/// In ISO 8601.
+fn duration(Interval { count, unit }: Interval) -> String {
+    match unit {
+        Unit::Seconds => format!("PT{count}S"),
+        Unit::Minutes => format!("PT{count}M"),
+        Unit::Hours => format!("PT{count}H"),
+        Unit::Days => format!("P{count}D"),
+        Unit::Weeks => format!("P{count}W"),
+        Unit::Months => format!("P{count}M"),
+    }
+}
