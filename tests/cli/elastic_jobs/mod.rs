@@ -1,0 +1,100 @@
+//! Elastic Jobs' procedures and Azure's REST API, and how they get along with the fleet file.
+
+mod lists;
+mod rest;
+mod rights;
+mod round_trips;
+mod sdk;
+
+use serde_json::{Value, json};
+use sqlfleet_testkit::Postgres;
+
+use crate::api::{Answer, Api};
+use crate::harness::{Tenants, User};
+
+const SERVERS: &str = "/subscriptions/s/resourceGroups/g/providers/Microsoft.Sql/servers";
+const AGENT: &str = "/subscriptions/s/resourceGroups/g/providers/Microsoft.Sql/servers/home/jobAgents/a";
+
+/// A client of Azure's paths. Those here start after the agent's.
+struct Azure<'a> {
+    api: &'a Api<'a>,
+    token: String,
+}
+
+impl<'a> Azure<'a> {
+    fn as_role(api: &'a Api<'a>, role: &str) -> Self {
+        Self { api, token: api.token(role) }
+    }
+
+    fn send(&self, method: &str, path: &str, body: &Value) -> Answer {
+        let more: &[&str] = if body.is_null() { &[] } else { &["--data-binary", &body.to_string()] };
+        self.api.send(&self.token, method, &format!("{AGENT}{path}"), more)
+    }
+
+    fn ask(&self, method: &str, path: &str) -> Answer {
+        self.send(method, path, &Value::Null)
+    }
+
+    fn put(&self, path: &str, properties: Value) -> Answer {
+        self.send("PUT", path, &json!({"properties": properties}))
+    }
+
+    #[track_caller]
+    fn properties(&self, path: &str) -> Value {
+        self.ask("GET", path).is(200).json()["properties"].take()
+    }
+
+    /// Follows each `nextLink`.
+    #[track_caller]
+    fn pages(&self, path: &str) -> Vec<Vec<Value>> {
+        let first = self.ask("GET", path).is(200).json();
+        let next = |page: &Value| {
+            let path = page["nextLink"].as_str()?.strip_prefix(&self.api.url).unwrap();
+            Some(self.api.get(&self.token, path).is(200).json())
+        };
+        std::iter::successors(Some(first), next).map(|page| page["value"].as_array().unwrap().clone()).collect()
+    }
+
+    #[track_caller]
+    fn names(&self, path: &str) -> Vec<String> {
+        self.pages(path).concat().iter().map(|item| item["name"].as_str().unwrap().to_owned()).collect()
+    }
+}
+
+impl Answer {
+    /// In Azure's form.
+    #[track_caller]
+    fn is_error(self, status: u16, code: &str, words: &str) {
+        let error = &self.is(status).json()["error"];
+        assert!(error["code"] == code && error["message"].as_str().unwrap().contains(words), "{error}");
+    }
+
+    #[track_caller]
+    fn is_refused(self, words: &str) {
+        self.is_error(400, "ElasticJobsOperationFailed", words);
+    }
+}
+
+impl User {
+    fn exported(&self) -> Value {
+        self.run(&["export", "--format", "json"]).ok().json()
+    }
+}
+
+fn on_both_job_databases(test: impl Fn(&User)) {
+    test(&User::new());
+    test(&with_postgres_job_database());
+}
+
+fn with_postgres_job_database() -> User {
+    let mut user = User::new();
+    user.environment.push(("SQLFLEET_JOB_DB", Tenants::new(Postgres::shared(), 1).target(0)));
+    user
+}
+
+/// The properties of a step on the group `tenants`, with these further ones.
+fn azure_step(sql: &str, more: Value) -> Value {
+    let mut step = json!({"targetGroup": format!("{AGENT}/targetGroups/tenants"), "action": {"value": sql}});
+    step.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    step
+}
