@@ -113,6 +113,8 @@ pub enum Command {
     /// Look at, cancel and retry executions
     #[command(subcommand)]
     Execution(ExecutionCommand),
+    /// Run Elastic Jobs' T-SQL: its procedures, and queries on its views
+    Tsql(crate::tsql_cli::TsqlArgs),
     /// Copy the job database to a new file, while agents run
     Backup { file: PathBuf },
     /// Fill a new or empty job database from a backup, and leave its schedules paused

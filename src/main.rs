@@ -21,6 +21,7 @@ mod prompt;
 mod report;
 mod script_file;
 mod token_cli;
+mod tsql_cli;
 mod whole_file;
 
 use std::process::ExitCode;

@@ -39,7 +39,7 @@ impl ScriptArgs {
 pub fn read(path: &Path, encoding: Option<&str>) -> Result<Script> {
     let name = text_file::name(path);
     let text = text_file::read(path, encoding, MAX_SCRIPT_BYTES).map_err(|error| match error {
-        TextError::Unreadable(error) => anyhow!("{name} can't be read; check the path after -f: {error}"),
+        TextError::Unreadable(error) => anyhow!("{name} can't be read; check its path: {error}"),
         TextError::TooLarge(_) => anyhow!("{name}: {}", Problem::TooLarge),
         TextError::UnknownEncoding => anyhow!("{name}: --encoding takes a name such as {ENCODINGS}"),
         TextError::Malformed { .. } => anyhow!("{name}: {error}; name its encoding, as in --encoding windows-1252"),

@@ -18,6 +18,7 @@ mod simulate;
 mod start;
 mod targets;
 mod token;
+mod tsql;
 
 use crate::agent_cli::AgentArgs;
 use crate::cli::{Cli, Command, ExecutionCommand};
@@ -49,6 +50,7 @@ pub fn run(Cli { command, mut global }: Cli) -> Outcome {
         Command::Agent(AgentArgs { command: Some(command), .. }) => agent::steer(&context, command),
         Command::Agent(args) => serve::serve(&context, &args),
         Command::Alert(command) => alert::run(&context, command),
+        Command::Tsql(args) => tsql::tsql(&context, args),
         Command::Token(command) => token::run(&context, command),
         Command::Key(KeyCommand::Rotate) => token::rotate_key(&context),
         Command::Audit { limit } => token::audit(&context, limit),

@@ -19,4 +19,5 @@ mod postgres;
 mod reach;
 mod recovery;
 mod sqlite;
+mod tsql;
 mod watching;

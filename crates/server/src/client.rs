@@ -10,13 +10,16 @@ use reqwest::header::CONTENT_TYPE;
 use reqwest::{Certificate, Response, redirect};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
+use sqlfleet_azure::tsql::script::Event;
 use sqlfleet_engine::NOTICES;
 use sqlfleet_engine::operations::{Method, Operation, Problem, Route};
 use sqlfleet_engine::output::FileFormat;
 use url::Url;
 
 use crate::rows::{self, GetRows};
+use crate::tsql::{self, RunTsql};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const SILENT_FOR: Duration = Duration::from_secs(2);
@@ -60,7 +63,11 @@ impl Client {
     pub async fn perform<O: Operation>(&self, operation: O) -> Result<O::Answer, Problem> {
         let body =
             self.send(&O::ROUTE, &operation).await?.bytes().await.map_err(|error| self.lost(&O::ROUTE, &error))?;
-        serde_json::from_slice(&body).map_err(|error| {
+        self.parse(&body)
+    }
+
+    fn parse<T: DeserializeOwned>(&self, json: &[u8]) -> Result<T, Problem> {
+        serde_json::from_slice(json).map_err(|error| {
             Problem::unreachable(format_args!(
                 "{} answered, but not as this release of sqlfleet does: {error}",
                 self.base
@@ -77,6 +84,23 @@ impl Client {
             out.write_all(&chunk)?;
         }
         out.flush()
+    }
+
+    /// The last event is the script's end, unless the stream broke off.
+    pub async fn tsql(&self, script: String, keep_going: bool, tell: &mut dyn FnMut(Event)) -> Result<(), Problem> {
+        let (mut response, mut line) = (self.send(&tsql::ROUTE, &RunTsql { script, keep_going }).await?, Vec::new());
+        while let Some(chunk) = response.chunk().await.map_err(|error| self.lost(&tsql::ROUTE, &error))? {
+            for part in chunk.split_inclusive(|byte| *byte == b'\n') {
+                line.extend_from_slice(part);
+                if part.ends_with(b"\n") {
+                    if line.len() > 1 {
+                        tell(self.parse(&line)?);
+                    }
+                    line.clear();
+                }
+            }
+        }
+        Ok(())
     }
 
     async fn send(&self, route: &Route, operation: &impl Serialize) -> Result<Response, Problem> {

@@ -9,6 +9,7 @@ mod openapi;
 mod requests;
 mod routes;
 mod rows;
+mod tsql;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -25,6 +26,7 @@ pub use connections::{Listener, acceptor};
 
 const MOST_LARGE_BODIES: usize = 4;
 const MOST_EVENT_STREAMS: usize = 64;
+const MOST_SCRIPTS: usize = 32;
 
 /// What every request shares.
 pub struct Api {
@@ -38,6 +40,7 @@ pub struct Api {
     hosted: Hosted,
     large_bodies: Semaphore,
     event_streams: Arc<Semaphore>,
+    scripts: Arc<Semaphore>,
 }
 
 impl Api {
@@ -58,6 +61,7 @@ impl Api {
             hosted: Hosted::new(resident.clone(), shutdown.clone()),
             large_bodies: Semaphore::new(MOST_LARGE_BODIES),
             event_streams: Arc::new(Semaphore::new(MOST_EVENT_STREAMS)),
+            scripts: Arc::new(Semaphore::new(MOST_SCRIPTS)),
         }))
     }
 

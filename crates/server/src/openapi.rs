@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 use sqlfleet_engine::operations::{Method, Operation, Problem, Route, Visitor, visit_all};
 
 use crate::requests::IDEMPOTENCY_KEY;
-use crate::{events, metrics, routes, rows};
+use crate::{events, metrics, routes, rows, tsql};
 
 /// Stream server-sent events named `execution`: each active one at first, and then each as it changes.
 #[derive(JsonSchema)]
@@ -32,6 +32,7 @@ pub fn document() -> Value {
     visit_all(&mut document);
     document.add::<rows::GetRows>(&rows::ROUTE, json!({"*/*": {}}));
     document.add::<GetEvents>(&events::ROUTE, json!({"text/event-stream": {}}));
+    document.add::<tsql::RunTsql>(&tsql::ROUTE, json!({"application/jsonl": {}}));
     document.add::<GetMetrics>(&metrics::ROUTE, json!({"application/openmetrics-text": {}}));
     document.add::<GetOpenApi>(&routes::OPENAPI, json!({"application/json": {}}));
     json!({

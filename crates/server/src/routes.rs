@@ -7,13 +7,13 @@ use axum::extract::{Request, State};
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::middleware::map_response;
 use axum::response::{IntoResponse, Response};
-use axum::routing::{MethodFilter, any, get, on};
+use axum::routing::{MethodFilter, any, get, on, post};
 use percent_encoding::percent_decode_str;
 use serde::Serialize;
 use sqlfleet_engine::operations::{Caller, Method, Operation, Problem, Role, Route, Visitor, visit_all};
 use tokio::task::block_in_place;
 
-use crate::{Api, azure, events, metrics, openapi, requests, rows};
+use crate::{Api, azure, events, metrics, openapi, requests, rows, tsql};
 
 pub const OPENAPI: Route = Route::new(Method::Get, "/v1/openapi.json", Role::Reader);
 
@@ -27,6 +27,7 @@ pub fn router(api: Arc<Api>) -> Router {
         .route(azure::PATHS, any(azure::answer))
         .route(rows::ROUTE.path, get(rows::rows))
         .route(events::ROUTE.path, get(events::events))
+        .route(tsql::ROUTE.path, post(tsql::run))
         .route(metrics::ROUTE.path, get(metrics::metrics))
         .route("/health", get(health))
         .route("/health/live", get("ok\n"))

@@ -8,11 +8,6 @@ use crate::procedures::{PROCEDURES, Procedure};
 pub enum Callee {
     Jobs(&'static Procedure),
     ExecuteSql,
-    /// These four are how ODBC and JDBC send a statement with parameters.
-    Prepare,
-    PrepareAndExecute,
-    Execute,
-    Unprepare,
 }
 
 impl Callee {
@@ -20,14 +15,7 @@ impl Callee {
         let name = folded_without_database(written);
         let found = match &Vec::from_iter(name.iter().map(String::as_str))[..] {
             ["jobs", name] => PROCEDURES.iter().find(|procedure| procedure.name == *name).map(Self::Jobs),
-            [name] | ["sys" | "dbo" | "", name] => match *name {
-                "sp_executesql" => Some(Self::ExecuteSql),
-                "sp_prepare" => Some(Self::Prepare),
-                "sp_prepexec" => Some(Self::PrepareAndExecute),
-                "sp_execute" => Some(Self::Execute),
-                "sp_unprepare" => Some(Self::Unprepare),
-                _ => None,
-            },
+            ["sp_executesql"] | ["sys" | "dbo" | "", "sp_executesql"] => Some(Self::ExecuteSql),
             _ => None,
         };
         found.ok_or_else(|| {

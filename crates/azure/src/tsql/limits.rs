@@ -15,7 +15,6 @@ pub const COLUMNS: usize = 1000;
 pub const SOURCES: usize = 32;
 pub const UNIONS: usize = 250;
 pub const PARAMETERS: usize = 2100;
-pub const PREPARED: usize = 10_000;
 /// Of `GO n`.
 pub const REPEATS: u32 = 10_000;
 pub const CURSORS: usize = 16;

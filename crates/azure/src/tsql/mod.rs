@@ -21,7 +21,7 @@ use tokio_util::sync::CancellationToken;
 use crate::value::{SqlError, SqlType, Value};
 use callee::Callee;
 use parse::{Kind, Parser};
-use run::{Cursor, Given, Machine, Prepared, Transaction};
+use run::{Cursor, Given, Machine, Transaction};
 use types::Type;
 
 pub struct Column {
@@ -66,7 +66,6 @@ pub struct Session {
     stops_at_errors: bool,
     transaction: Transaction,
     cursors: HashMap<String, Cursor>,
-    prepared: Prepared,
     row_count: u64,
     error_number: i32,
     fetch_status: i32,
@@ -104,8 +103,11 @@ impl Session {
 
     /// Blocks. Runs a procedure by its name as a client writes it, `sp_executesql` too. `None` after an error.
     pub fn call(&mut self, context: &mut Context<'_>, name: &str, arguments: Vec<Argument>) -> Option<Returned> {
-        let given = |Argument { name, value, is_output }| {
-            Given { name, of_type: value.as_ref().map_or(Type::Null, Type::of), value, is_output }
+        let given = |Argument { name, value, is_output }| Given {
+            name,
+            of_type: value.as_ref().map_or(Type::Null, Type::of),
+            value,
+            is_output,
         };
         let arguments = Vec::from_iter(arguments.into_iter().map(given));
         let callee = Parser::new(name).and_then(|mut parser| {
@@ -114,7 +116,8 @@ impl Session {
         });
         let mut machine = Machine::new(self, context);
         let outputs = callee.and_then(|callee| machine.invoke(callee, &arguments));
-        let outputs = machine.finish(outputs)?.into_iter().map(|(position, own, value)| (position, own.for_clients(), value));
+        let outputs =
+            machine.finish(outputs)?.into_iter().map(|(position, own, value)| (position, own.for_clients(), value));
         Some(Returned { status: self.error_number, outputs: outputs.collect() })
     }
 }

@@ -27,17 +27,31 @@ pub struct Instruction {
 pub enum Action {
     Jump(Label),
     /// Goes on if the condition holds. If it can't be computed, neither branch is taken.
-    Test { condition: Node, otherwise: Label, end: Label },
+    Test {
+        condition: Node,
+        otherwise: Label,
+        end: Label,
+    },
     Return,
-    Assign { variable: usize, value: Node },
+    Assign {
+        variable: usize,
+        value: Node,
+    },
     Select(Box<Bound>),
     Print(Node),
     /// The message, severity and state, and then what the message's `%` stand for.
     Raise(Vec<Node>),
     /// The number, message and state. With none it throws the caught error again.
     Throw(Vec<Node>),
-    Wait { time: Node, is_delay: bool },
-    Call { callee: Callee, arguments: Vec<Passed>, status: Option<usize> },
+    Wait {
+        time: Node,
+        is_delay: bool,
+    },
+    Call {
+        callee: Callee,
+        arguments: Vec<Passed>,
+        status: Option<usize>,
+    },
     Use(String),
     Set(Vec<Switch>, bool),
     Credential(Credential),

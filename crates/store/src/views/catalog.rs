@@ -137,7 +137,12 @@ const SYMMETRIC_KEYS: View = View {
     ..CREDENTIALS
 };
 
-const fn public(name: &'static str, from: &'static str, columns: &'static [(&'static str, Kind)], owner: Owner) -> View {
+const fn public(
+    name: &'static str,
+    from: &'static str,
+    columns: &'static [(&'static str, Kind)],
+    owner: Owner,
+) -> View {
     View { schema: "jobs", name, columns, from, stored: &[], owner }
 }
 

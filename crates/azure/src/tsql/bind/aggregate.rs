@@ -76,7 +76,8 @@ impl Binder {
         if !AGGREGATES.contains(&name) && !is_ordered {
             return Err(Fault::syntax(format_args!("{} needs OVER (ORDER BY …)", name.to_uppercase())));
         }
-        let is_misused = if name == "string_agg" { call.over.is_some() || call.is_distinct } else { !call.within_group.is_empty() };
+        let is_misused =
+            if name == "string_agg" { call.over.is_some() || call.is_distinct } else { !call.within_group.is_empty() };
         if is_misused || (call.is_distinct && call.over.is_some()) {
             return Err(unknown(name, "this DISTINCT, OVER or WITHIN GROUP"));
         }

@@ -96,7 +96,8 @@ impl Binder {
                 self.apply(Operator::Concat, parts, TEXT)
             }
             ("abs", 1, _) if first.is_number() => {
-                let values = vec![self.copy(&arguments[0]).and_then(|copy| self.negative(copy))?, self.copy(&arguments[0])?];
+                let values =
+                    vec![self.copy(&arguments[0]).and_then(|copy| self.negative(copy))?, self.copy(&arguments[0])?];
                 arguments.push(Node::constant(Value::Int(0)));
                 let is_negative = self.test_nodes(Op::Compare(Comparison::Less), arguments)?;
                 self.choice(vec![is_negative], values)
@@ -109,7 +110,10 @@ impl Binder {
                 };
                 let arguments = self.all_as(arguments, &[Type::Float, Type::Int])?;
                 let rounded = self.apply(Operator::Round { truncates }, arguments, Type::Float)?;
-                self.convert(rounded, if let Type::Decimal { scale, .. } = first { Type::decimal(scale) } else { first })
+                self.convert(
+                    rounded,
+                    if let Type::Decimal { scale, .. } = first { Type::decimal(scale) } else { first },
+                )
             }
             ("floor" | "ceiling", 1, _) if first.is_whole() => Ok(arguments.remove(0)),
             ("floor" | "ceiling", 1, _) if matches!(first, Type::Decimal { .. }) => {
@@ -121,9 +125,9 @@ impl Binder {
             ("format", 2, Some(pattern)) if first.is_time() => self.format(&pattern, arguments.remove(0)),
             ("format", ..) => Err(unknown(name, "anything but a time and a pattern in quotes")),
             ("error_procedure", 0, _) => Ok(Node::leaf(Op::Constant(Value::Null), TEXT)),
-            ("serverproperty", 1, Some(property)) => {
-                fact(&property.to_ascii_lowercase()).map(Node::constant).ok_or_else(|| unknown(name, &echoed(&property)))
-            }
+            ("serverproperty", 1, Some(property)) => fact(&property.to_ascii_lowercase())
+                .map(Node::constant)
+                .ok_or_else(|| unknown(name, &echoed(&property))),
             _ => self.plain_function(name, arguments),
         }
     }

@@ -49,7 +49,7 @@ impl Binder {
         for scope in self.scopes.iter().rev() {
             let mut found = scope.columns(source).filter(|(own, _)| *own == name || folded(own) == name);
             match (found.next(), found.next()) {
-                (Some((_, node)), None) => return self.copy(&node.clone()),
+                (Some((_, node)), None) => return Ok(node.clone()),
                 (Some(_), Some(_)) => {
                     return Err(Fault::new(209, format_args!("several sources have a column {name}; say whose")));
                 }
@@ -98,7 +98,9 @@ impl Binder {
             return Ok((name, contents));
         }
         let view = VIEWS.into_iter().find(|view| name == [view.schema, view.name]).ok_or_else(|| no_view(written))?;
-        let column = |&(name, kind): &(&str, Kind)| (name.to_owned(), Node::leaf(Op::Column(id, name.to_owned()), type_of(kind)));
+        let column = |&(name, kind): &(&str, Kind)| {
+            (name.to_owned(), Node::leaf(Op::Column(id, name.to_owned()), type_of(kind)))
+        };
         self.count(view.columns.len())?;
         Ok((name, (Rows::View(view), view.columns.iter().map(column).collect())))
     }

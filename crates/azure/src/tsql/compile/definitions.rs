@@ -36,7 +36,8 @@ fn text_after(parser: &mut Parser<'_>, words: &str) -> Result<String> {
 fn refusal(parser: &Parser<'_>) -> Fault {
     let (first, second) = (parser.peek(), parser.ahead(1));
     let has_object = first.is_one_of("create alter drop") && second.kind == Kind::Word;
-    let words = if has_object { format!("{} {}", first.text, second.text) } else { first.text.to_owned() }.to_uppercase();
+    let words =
+        if has_object { format!("{} {}", first.text, second.text) } else { first.text.to_owned() }.to_uppercase();
     if first.is_one_of(FOR_TARGETS) {
         Fault::unsupported(format_args!(
             "{words} does not run in the job database, which only the procedures change. If it is meant for the \

@@ -1,7 +1,5 @@
 //! Blocks, branches, loops and `TRY`, which all become jumps.
 
-use std::mem::replace;
-
 use sqlfleet_core::definitions::folded;
 
 use super::Compiler;
@@ -120,14 +118,14 @@ impl Compiler<'_> {
 
     fn guard(&mut self, line: u32) -> Result<()> {
         let (catch, end) = (self.label(), self.label());
-        let outer = replace(&mut self.guarded_by, Some(catch));
+        let outer = self.guarded_by.replace(catch);
         self.block("end try")?;
         self.guarded_by = outer;
         self.emit(line, Action::Jump(end));
         self.place(catch);
         self.parser.accept(";");
         self.parser.expect("begin catch")?;
-        let outer = replace(&mut self.handles, Some(catch));
+        let outer = self.handles.replace(catch);
         self.block("end catch")?;
         self.handles = outer;
         self.place(end);

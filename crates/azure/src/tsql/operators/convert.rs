@@ -5,7 +5,7 @@ use uuid::Uuid;
 
 use super::arithmetic::{narrowed_in_postgres, round};
 use super::date_format::DateFormat;
-use super::date_text::{self, DateOrder};
+use super::date_text::{self, FirstInDate};
 use super::dates::{self, DAY, DAY_ZERO};
 use super::plain::whole_of_type;
 use crate::tsql::fault::{Ends, Fault, Result, echoed};
@@ -98,7 +98,7 @@ impl Cast {
     fn to_time(self, value: &Value) -> Result<Value> {
         let time = match value {
             Value::DateTime(time) => *time,
-            Value::Text(text) => date_text::parse(text, DateOrder::of_style(self.style))?,
+            Value::Text(text) => date_text::parse(text, FirstInDate::of_style(self.style))?,
             days => DAY_ZERO
                 .checked_add(SignedDuration::from_micros((days.float() * DAY as f64).round() as i64))
                 .map_err(|_| Fault::overflow(self.to))?,
@@ -140,9 +140,11 @@ impl Cast {
             Type::Guid => "cast(cast({0} as uuid) as text)".to_owned(),
             _ if to.is_time() => dates::rounded_in_postgres(
                 &match from {
-                    Type::Text { .. } if DateOrder::of_style(style) != DateOrder::MonthFirst => return None,
+                    Type::Text { .. } if FirstInDate::of_style(style) != FirstInDate::Month => return None,
                     Type::Text { .. } => dates::micros_in_postgres("cast({0} as timestamp)"),
-                    _ if from.is_number() => format!("(cast(cast({{0}} as double precision) * {DAY} as bigint) + {day_zero})"),
+                    _ if from.is_number() => {
+                        format!("(cast(cast({{0}} as double precision) * {DAY} as bigint) + {day_zero})")
+                    }
                     _ => "{0}".to_owned(),
                 },
                 to,
@@ -189,13 +191,15 @@ fn parse_number(text: &str, to: Type) -> Result<Value> {
         digits if to.is_whole() => digits.parse().ok().map(Value::BigInt),
         digits => digits.parse().ok().filter(|number: &f64| number.is_finite()).map(Value::Float),
     };
-    value.ok_or_else(|| Fault::new(245, format_args!("{} can't be converted to {to}", echoed(text))).ending(Ends::Batch))
+    value
+        .ok_or_else(|| Fault::new(245, format_args!("{} can't be converted to {to}", echoed(text))).ending(Ends::Batch))
 }
 
 /// Six digits, with an exponent where more would be needed.
 fn float_text(number: f64) -> Result<String> {
     let scientific = format!("{number:.*e}", FLOAT_DIGITS - 1);
-    let parts = scientific.split_once('e').and_then(|(digits, exponent)| digits.parse().ok().zip(exponent.parse().ok()));
+    let parts =
+        scientific.split_once('e').and_then(|(digits, exponent)| digits.parse().ok().zip(exponent.parse().ok()));
     let (digits, exponent): (f64, i64) = parts.ok_or_else(|| Fault::overflow(Type::Float))?;
     Ok(if (-4..FLOAT_DIGITS as i64).contains(&exponent) {
         round(number, FLOAT_DIGITS as i64 - 1 - exponent, false)?.to_string()

@@ -9,29 +9,39 @@ const LONGEST: usize = 100;
 /// SQL Server's: 49 is 2049, and 50 is 1950.
 const FIRST_SHORT_YEAR: i16 = 50;
 const MONTHS: [&str; 12] = [
-    "january", "february", "march", "april", "may", "june", "july", "august", "september", "october", "november",
+    "january",
+    "february",
+    "march",
+    "april",
+    "may",
+    "june",
+    "july",
+    "august",
+    "september",
+    "october",
+    "november",
     "december",
 ];
 
-/// Where a year that is not written first with four digits stands.
+/// Unless a date starts with four digits, which are its year.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum DateOrder {
-    MonthFirst,
-    DayFirst,
-    YearFirst,
+pub enum FirstInDate {
+    Month,
+    Day,
+    Year,
 }
 
-impl DateOrder {
+impl FirstInDate {
     pub fn of_style(style: Option<u16>) -> Self {
         match style.map(|style| style % 100) {
-            Some(3..=5) => Self::DayFirst,
-            Some(2 | 11) => Self::YearFirst,
-            _ => Self::MonthFirst,
+            Some(3..=5) => Self::Day,
+            Some(2 | 11) => Self::Year,
+            _ => Self::Month,
         }
     }
 }
 
-pub fn parse(text: &str, order: DateOrder) -> Result<DateTime> {
+pub fn parse(text: &str, order: FirstInDate) -> Result<DateTime> {
     let fail = |advice: &str| {
         Fault::new(241, format_args!("{} is no date and time; {advice}", echoed(text))).ending(Ends::Batch)
     };
@@ -59,7 +69,7 @@ fn number<T: std::str::FromStr>(digits: &str) -> Option<T> {
     digits.chars().all(is_digit).then(|| digits.parse().ok())?
 }
 
-fn date(text: &str, order: DateOrder) -> Option<Date> {
+fn date(text: &str, order: FirstInDate) -> Option<Date> {
     let mut parts = Vec::from_iter(text.split([' ', '-', '/', '.', ',']).filter(|part| !part.is_empty()));
     let month_named = |part: &&str| MONTHS.iter().position(|month| month == part || month[..3] == **part);
     if let Some((at, month)) = parts.iter().enumerate().find_map(|(at, part)| Some((at, month_named(part)?))) {
@@ -75,8 +85,8 @@ fn date(text: &str, order: DateOrder) -> Option<Date> {
             let (year, rest) = all.split_at_checked(all.len() - 4)?;
             (year, rest.get(..2)?, rest.get(2..)?)
         }
-        (&[year, month, day], _) if year.len() == 4 || order == DateOrder::YearFirst => (year, month, day),
-        (&[day, month, year], DateOrder::DayFirst) | (&[month, day, year], _) => (year, month, day),
+        (&[year, month, day], _) if year.len() == 4 || order == FirstInDate::Year => (year, month, day),
+        (&[day, month, year], FirstInDate::Day) | (&[month, day, year], _) => (year, month, day),
         _ => return None,
     };
     Date::new(full_year(year)?, number(month)?, number(day)?).ok()

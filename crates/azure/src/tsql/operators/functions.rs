@@ -5,8 +5,8 @@ use jiff::civil::Date;
 use super::check_length;
 use super::like::lower;
 use crate::tsql::fault::{Fault, Result};
-use crate::tsql::types::Type::{self, Float, Int};
 use crate::tsql::types::TEXT;
+use crate::tsql::types::Type::{self, Float, Int};
 use crate::value::Value;
 
 #[derive(Debug)]

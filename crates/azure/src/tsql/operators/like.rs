@@ -13,7 +13,10 @@ enum Piece {
     Anything,
     Character(char),
     /// `_` is all but nothing.
-    Set { is_negated: bool, ranges: Vec<(char, char)> },
+    Set {
+        is_negated: bool,
+        ranges: Vec<(char, char)>,
+    },
 }
 
 /// One character for one, so that positions hold.

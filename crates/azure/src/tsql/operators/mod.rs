@@ -30,7 +30,9 @@ pub enum Operator {
     /// With the type of its result.
     Arithmetic(char, Type),
     /// Its second operand is the digits after the point.
-    Round { truncates: bool },
+    Round {
+        truncates: bool,
+    },
     Concat,
     Like,
     DateAdd(Part),

@@ -44,9 +44,8 @@ impl Parser<'_> {
         };
         let offset = if order.is_empty() { None } else { self.after("offset", rows)? };
         // With FROM or a name after it, it is the statement that reads a cursor.
-        let is_fetched = offset.is_some()
-            && !self.ahead(2).is("from")
-            && (self.accept("fetch next") || self.accept("fetch first"));
+        let is_fetched =
+            offset.is_some() && !self.ahead(2).is("from") && (self.accept("fetch next") || self.accept("fetch first"));
         let fetch = is_fetched.then(|| rows(self).and_then(|count| self.expect("only").map(|()| count))).transpose()?;
         self.refuse("for xml", "STRING_AGG joins texts")?;
         Ok(Box::new(Query { first, unions, order, offset, fetch }))

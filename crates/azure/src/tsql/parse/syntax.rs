@@ -29,7 +29,12 @@ pub enum Form {
     And(Vec<Expression>),
     Or(Vec<Expression>),
     Case(Box<Case>),
-    Cast { operand: Box<Expression>, to: Type, style: Option<u16>, only_tries: bool },
+    Cast {
+        operand: Box<Expression>,
+        to: Type,
+        style: Option<u16>,
+        only_tries: bool,
+    },
     Call(Box<Call>),
     Subquery(Box<Query>),
     Exists(Box<Query>),

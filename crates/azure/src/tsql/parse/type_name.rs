@@ -13,7 +13,8 @@ impl Parser<'_> {
         self.refuse("cursor", "write DECLARE name CURSOR FOR SELECT …")?;
         let (line, name) = (self.peek().line, self.name()?.to_lowercase());
         let is_max = self.accept("( max )");
-        let sizes = if self.sees("(") { self.in_parentheses(|parser| parser.list(Self::small_number))? } else { vec![] };
+        let sizes =
+            if self.sees("(") { self.in_parentheses(|parser| parser.list(Self::small_number))? } else { vec![] };
         let text = |length, is_padded| Type::Text { length: Some(length), is_padded };
         let decimal = |precision, scale| Type::Decimal { precision: precision as u8, scale: scale as u8 };
         Ok(match (name.as_str(), &sizes[..]) {
@@ -38,11 +39,15 @@ impl Parser<'_> {
             ("float" | "real", [] | [1..=53]) => Type::Float,
             ("date", []) => Type::Date,
             ("datetime", []) => Type::DateTime,
-            ("datetime2" | "datetimeoffset", [] | [0..=7]) => Type::DateTime2(sizes.first().map_or(7, |size| *size as u8)),
+            ("datetime2" | "datetimeoffset", [] | [0..=7]) => {
+                Type::DateTime2(sizes.first().map_or(7, |size| *size as u8))
+            }
             _ => {
                 let size = if sizes.is_empty() && !is_max { "" } else { " of that size" };
                 let known = "bit, int, bigint, decimal, float, nvarchar, uniqueidentifier, date or datetime2";
-                return Err(Fault::unsupported(format_args!("the type {name}{size} is not supported; use {known}")).at(line));
+                return Err(
+                    Fault::unsupported(format_args!("the type {name}{size} is not supported; use {known}")).at(line)
+                );
             }
         })
     }

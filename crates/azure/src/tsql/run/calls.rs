@@ -1,17 +1,15 @@
 //! Calls procedures, for `EXEC` and for clients.
 
-use std::collections::HashMap;
-
 use super::Machine;
 use crate::procedures::Procedure;
 use crate::tsql::callee::{Callee, Expected, expected_by, positions};
-use crate::tsql::compile::{compile, parameters};
+use crate::tsql::compile::parameters;
 use crate::tsql::fault::{Fault, Result};
 use crate::tsql::limits;
 use crate::tsql::operators::convert;
 use crate::tsql::program::Passed;
-use crate::tsql::types::{TEXT, Type};
-use crate::value::Value;
+use crate::tsql::types::Type;
+use crate::value::{SqlError, Value};
 
 pub struct Given {
     pub name: Option<String>,
@@ -23,14 +21,6 @@ pub struct Given {
 
 /// For each argument that asked for it: its position, type and value.
 pub type Outputs = Vec<(usize, Type, Value)>;
-
-/// Statements by their handles, each with its list of parameters.
-#[derive(Default)]
-pub struct Prepared {
-    statements: HashMap<i32, [String; 2]>,
-    last_handle: i32,
-    bytes: usize,
-}
 
 impl Machine<'_, '_> {
     pub(super) fn exec(&mut self, callee: Callee, arguments: &[Passed], status: Option<usize>) -> Result<()> {
@@ -53,31 +43,11 @@ impl Machine<'_, '_> {
 
     /// Afterwards `@@ERROR` is its status.
     pub fn invoke(&mut self, callee: Callee, arguments: &[Given]) -> Result<Outputs> {
-        let argument = |position: usize, to| {
-            let given = arguments.get(position).and_then(|own| Some((own.value.clone()?, own.of_type)));
-            given.map_or(Ok(Value::Null), |(value, from)| convert(value, from, to))
-        };
-        let text = |position| argument(position, TEXT).map(|value| value.text().to_owned());
-        let handle = || argument(0, Type::Int).map(|value| value.whole() as i32);
         self.session.error_number = 0;
         match callee {
             Callee::Jobs(procedure) => self.procedure(procedure, arguments),
             Callee::ExecuteSql if arguments.is_empty() => Err(Fault::new(201, "sp_executesql expects a statement")),
-            Callee::ExecuteSql => self.dynamic([text(0)?, text(1)?], arguments, 2),
-            Callee::Execute => self.dynamic(self.session.prepared.get(handle()?)?.clone(), arguments, 1),
-            Callee::Unprepare => self.session.prepared.remove(handle()?).map(|()| Vec::new()),
-            Callee::Prepare | Callee::PrepareAndExecute => {
-                let statement = [text(2)?, text(1)?];
-                let rest = if let Callee::Prepare = callee {
-                    self.steps += statement[0].len();
-                    compile(&statement[0], &parameters(&statement[1])?, &mut self.session.options.quotes_text.clone())?;
-                    Vec::new()
-                } else {
-                    self.dynamic(statement.clone(), arguments, 3)?
-                };
-                let handle = (0, Type::Int, Value::Int(self.session.prepared.add(statement)?));
-                Ok(arguments.first().filter(|first| first.is_output).map(|_| handle).into_iter().chain(rest).collect())
-            }
+            Callee::ExecuteSql => self.dynamic(arguments),
         }
     }
 
@@ -92,20 +62,30 @@ impl Machine<'_, '_> {
         Ok(outputs(arguments, 0, &positions, value))
     }
 
-    /// The statement's own arguments start at `first`.
-    fn dynamic(&mut self, [statement, list]: [String; 2], arguments: &[Given], first: usize) -> Result<Outputs> {
-        let (declared, arguments) = (parameters(&list)?, arguments.get(first..).unwrap_or_default());
+    /// The statement and its list of parameters come before its own arguments.
+    fn dynamic(&mut self, arguments: &[Given]) -> Result<Outputs> {
+        let text = |position: usize| match arguments.get(position).and_then(|given| given.value.as_ref()) {
+            None | Some(Value::Null) => Ok(""),
+            Some(Value::Text(text)) => Ok(text.as_str()),
+            Some(_) => Err(Fault::new(214, "sp_executesql takes its statement and its parameters as texts")),
+        };
+        let (statement, list, first) = (text(0)?, text(1)?, 2);
+        self.steps += list.len();
+        let declared =
+            parameters(list).map_err(|fault| Fault { error: SqlError { line: 0, ..fault.error }, ..fault })?;
+        let arguments = arguments.get(first..).unwrap_or_default();
         let expected = Vec::from_iter(declared.iter().map(|own| (&own.name[1..], true, own.is_output)));
         let types = Vec::from_iter(declared.iter().map(|own| own.of_type));
         let (positions, values) = match_up("the statement", &expected, &types, arguments)?;
         // What it sets lasts only as long as it does.
         let options = self.session.options.clone();
-        let values = self.batch(&statement, &declared, values.into_iter().flatten().collect());
+        let values = self.batch(statement, &declared, values.into_iter().flatten().collect());
         if self.session.options.database != options.database {
             self.context.sink.database(&options.database);
         }
         self.session.options = options;
-        values.map(|values| outputs(arguments, first, &positions, |position| (types[position], values[position].clone())))
+        values
+            .map(|values| outputs(arguments, first, &positions, |position| (types[position], values[position].clone())))
     }
 }
 
@@ -128,28 +108,8 @@ fn match_up(
 
 fn outputs(arguments: &[Given], first: usize, positions: &[usize], of: impl Fn(usize) -> (Type, Value)) -> Outputs {
     let asked = (first..).zip(arguments).zip(positions).filter(|((_, argument), _)| argument.is_output);
-    asked.map(|((index, _), position)| (index, of(*position))).map(|(index, (own, value))| (index, own, value)).collect()
-}
-
-impl Prepared {
-    fn add(&mut self, statement: [String; 2]) -> Result<i32> {
-        let bytes = self.bytes + statement[0].len() + statement[1].len();
-        if self.statements.len() == limits::PREPARED || bytes > limits::BATCH_BYTES {
-            return Err(Fault::limit("the session has too many prepared statements; close some"));
-        }
-        (self.bytes, self.last_handle) = (bytes, self.last_handle % i32::MAX + 1);
-        self.statements.insert(self.last_handle, statement);
-        Ok(self.last_handle)
-    }
-
-    fn get(&self, handle: i32) -> Result<&[String; 2]> {
-        let unknown = || Fault::new(8179, format_args!("no prepared statement has the handle {handle}"));
-        self.statements.get(&handle).ok_or_else(unknown)
-    }
-
-    fn remove(&mut self, handle: i32) -> Result<()> {
-        self.bytes -= self.get(handle)?.iter().map(String::len).sum::<usize>();
-        self.statements.remove(&handle);
-        Ok(())
-    }
+    asked
+        .map(|((index, _), position)| (index, of(*position)))
+        .map(|(index, (own, value))| (index, own, value))
+        .collect()
 }

@@ -44,7 +44,10 @@ impl Machine<'_, '_> {
 
     fn declare_cursor(&mut self, name: &str, mut query: Query, is_local: bool) -> Result<()> {
         if self.session.cursors.len() == limits::CURSORS {
-            return Err(Fault::limit(format_args!("a session has at most {} cursors; DEALLOCATE one", limits::CURSORS)));
+            return Err(Fault::limit(format_args!(
+                "a session has at most {} cursors; DEALLOCATE one",
+                limits::CURSORS
+            )));
         }
         query.nodes().into_iter().try_for_each(|node| self.capture_variables(node))?;
         let size: usize = query.nodes().into_iter().map(Node::size).sum();

@@ -105,7 +105,9 @@ impl Machine<'_, '_> {
         let session = &*self.session;
         let caught = |part: fn(&Fault) -> Value| self.caught().map_or(Value::Null, part);
         Ok(match global {
-            Global::Now => convert(Value::DateTime(Offset::UTC.to_datetime(self.now)), DATETIME2, of_type.min(Type::DateTime2(6)))?,
+            Global::Now => {
+                convert(Value::DateTime(Offset::UTC.to_datetime(self.now)), DATETIME2, of_type.min(Type::DateTime2(6)))?
+            }
             Global::NewId => Value::Guid(Uuid::new_v4()),
             Global::Database => Value::Text(session.options.database.clone()),
             Global::User => Value::Text(self.context.call.caller.name.clone()),

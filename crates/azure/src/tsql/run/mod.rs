@@ -22,7 +22,7 @@ use super::program::{Action, Instruction, Label, Program};
 use super::types::Type;
 use super::{Context, Session, limits};
 use crate::value::Value;
-pub use calls::{Given, Prepared};
+pub use calls::Given;
 pub use cursors::Cursor;
 pub use transaction::Transaction;
 
@@ -74,10 +74,11 @@ impl<'a, 'b> Machine<'a, 'b> {
             self.check_steps()?;
         }
         let outer_line = self.frame.line;
-        let program = compile(text, parameters, &mut self.session.options.quotes_text.clone()).map_err(|mut fault| {
-            fault.error.line = if outer_line > 0 { outer_line } else { fault.error.line };
-            fault
-        })?;
+        let program =
+            compile(text, parameters, &mut self.session.options.quotes_text.clone()).map_err(|mut fault| {
+                fault.error.line = if outer_line > 0 { outer_line } else { fault.error.line };
+                fault
+            })?;
         let (types, depth) = (program.variables.clone(), self.frame.depth + 1);
         let inner = Frame { depth, values: vec![Value::Null; types.len()], types, ..Frame::default() };
         let (outer, held_bytes) = (std::mem::replace(&mut self.frame, inner), self.held_bytes);

@@ -45,7 +45,8 @@ impl Machine<'_, '_> {
                 Node::condition(Op::Or, vec![is_active, at_least(column(EXECUTION_END), since - SLACK)]),
             ];
             let filter = Some(Node::condition(Op::And, conditions.iter().cloned().chain(bounds).collect()));
-            let spool = self.read(query.columns.len(), |writer| writer.statement(&Query { filter, ..query.clone() }))?;
+            let spool =
+                self.read(query.columns.len(), |writer| writer.statement(&Query { filter, ..query.clone() }))?;
             let growth = match spool.row_count() as i64 {
                 found if found == top => return Ok(Some(spool)),
                 0 => MOST_GROWTH,

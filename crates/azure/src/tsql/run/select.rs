@@ -31,7 +31,8 @@ impl Machine<'_, '_> {
     pub(super) fn select(&mut self, Bound { query, names, targets }: &Bound) -> Result<u64> {
         let mut fetch = self.fetch(query)?;
         if targets.is_empty() {
-            let column = |(name, node): (&String, &Node)| Column { name: name.clone(), sql_type: node.of_type.for_clients() };
+            let column =
+                |(name, node): (&String, &Node)| Column { name: name.clone(), sql_type: node.of_type.for_clients() };
             self.context.sink.columns(&Vec::from_iter(names.iter().zip(&query.columns).map(column)));
             self.steps += limits::STEPS_OF_A_MESSAGE;
         }
@@ -70,7 +71,10 @@ impl Machine<'_, '_> {
     fn next_fetched(&mut self, fetch: &mut Fetch) -> Result<Option<Vec<Value>>> {
         self.heed()?;
         let Some(row) = fetch.rows.next().transpose().map_err(ReadError::from)? else { return Ok(None) };
-        row.into_iter().zip(&fetch.fetched_types).map(|(datum, of_type)| from_datum(datum, *of_type).map(Some)).collect()
+        row.into_iter()
+            .zip(&fetch.fetched_types)
+            .map(|(datum, of_type)| from_datum(datum, *of_type).map(Some))
+            .collect()
     }
 
     pub(super) fn fetch(&mut self, query: &Query) -> Result<Fetch> {
@@ -152,7 +156,9 @@ impl From<ReadError> for Fault {
         match error {
             ReadError::Stopped => {
                 let seconds = limits::QUERY_TIME.as_secs();
-                Self::limit(format_args!("the query took more than {seconds} s; filter it by job, execution or create_time"))
+                Self::limit(format_args!(
+                    "the query took more than {seconds} s; filter it by job, execution or create_time"
+                ))
             }
             ReadError::TooLarge => Self::limit(error),
             ReadError::Value(code, message) => match code.as_str() {

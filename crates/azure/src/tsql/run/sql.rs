@@ -37,7 +37,8 @@ impl Writer {
         let compute = move |mut datums: Vec<Datum>| {
             let Datum::Int(index) = datums.remove(0) else { return None };
             let (operator, types) = &operators[index as usize];
-            let operands: Result<Vec<_>> = datums.into_iter().zip(types).map(|(datum, own)| from_datum(datum, *own)).collect();
+            let operands: Result<Vec<_>> =
+                datums.into_iter().zip(types).map(|(datum, own)| from_datum(datum, *own)).collect();
             operands.and_then(|operands| operator.apply(&operands)).map(to_datum).map_err(|fault| kept.set(fault)).ok()
         };
         Ok((ViewQuery { sql: within_limit(sql)?, width, views, parameters, compute: Arc::new(compute) }, failure))
@@ -98,9 +99,8 @@ impl Writer {
     }
 
     fn order<'a>(&mut self, keys: impl Iterator<Item = (&'a Node, bool)>) -> Result<String> {
-        let key = |(key, is_descending)| {
-            Ok(self.key(key)? + if is_descending { " desc nulls last" } else { " nulls first" })
-        };
+        let key =
+            |(key, is_descending)| Ok(self.key(key)? + if is_descending { " desc nulls last" } else { " nulls first" });
         Ok(clause(" order by ", &keys.map(key).collect::<Result<Vec<_>>>()?))
     }
 
@@ -202,7 +202,9 @@ impl Writer {
 
     fn apply(&mut self, operator: &Operator, operands: &[Node]) -> Result<String> {
         let only_selected = |what: &str| {
-            Fault::unsupported(format_args!("with a PostgreSQL job database, {what} works only among a result's columns"))
+            Fault::unsupported(format_args!(
+                "with a PostgreSQL job database, {what} works only among a result's columns"
+            ))
         };
         let parts = match (operator, self.flavor) {
             (Operator::Cast(cast), _) if cast.changes_nothing() => return self.node(&operands[0]),
@@ -226,7 +228,8 @@ impl Writer {
         let template = operator.postgres().ok_or_else(|| only_selected("this function or conversion of a column"))?;
         let mut pieces = template.split('{');
         let start = pieces.next().unwrap_or_default().to_owned();
-        let operand = |piece: &str| format!("{}{}", parts[usize::from(piece.as_bytes()[0] - b'0')], &piece["0}".len()..]);
+        let operand =
+            |piece: &str| format!("{}{}", parts[usize::from(piece.as_bytes()[0] - b'0')], &piece["0}".len()..]);
         Ok(format!("({start}{})", String::from_iter(pieces.map(operand))))
     }
 
@@ -241,17 +244,24 @@ impl Writer {
         let (partition_keys, order_keys) = keys.split_at(partitions.unwrap_or(0));
         let partition = clause("partition by ", &self.each(partition_keys, Self::key)?);
         let order = self.order(order_keys.iter().zip(descending.iter().copied()))?;
-        let (order, over) = if partitions.is_some() { (String::new(), format!(" over ({partition}{order})")) } else { (order, String::new()) };
+        let (order, over) = if partitions.is_some() {
+            (String::new(), format!(" over ({partition}{order})"))
+        } else {
+            (order, String::new())
+        };
         let list = self.each(arguments, Self::node)?.join(", ");
         Ok(match (*function, self.flavor) {
             ("count", _) if arguments.is_empty() => format!("count(*){over}"),
             ("min" | "max", Flavor::Sqlite) if of_type.is_text() => format!("{function}({list} collate nocase){over}"),
             ("min" | "max", Flavor::Postgres) if of_type.is_text() => {
                 let key = self.as_key(list.clone(), of_type);
-                format!("(({function}(array[{key}, {list}]) filter (where {list} is not null){over})[2] collate \"default\")")
+                format!(
+                    "(({function}(array[{key}, {list}]) filter (where {list} is not null){over})[2] collate \"default\")"
+                )
             }
             _ => {
-                let list = if *is_distinct { format!("distinct {}", self.as_key(list, arguments[0].of_type)) } else { list };
+                let list =
+                    if *is_distinct { format!("distinct {}", self.as_key(list, arguments[0].of_type)) } else { list };
                 format!("cast({function}({list}{order}){over} as {})", sql_type(of_type))
             }
         })

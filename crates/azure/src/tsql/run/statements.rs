@@ -77,7 +77,7 @@ impl Machine<'_, '_> {
         };
         self.steps += limits::STEPS_OF_A_CALL;
         let messages = credential(self.context.call, statement)?;
-        self.changed("the change to a credential", &messages);
+        self.changed("DATABASE SCOPED CREDENTIAL", &messages);
         Ok(())
     }
 

@@ -20,18 +20,26 @@ impl Transaction {
             (TransactionStep::Rollback, 0) => return Err(Fault::new(3903, "this ROLLBACK has no BEGIN TRANSACTION")),
             (TransactionStep::Commit, 1) => *self = Self::default(),
             (TransactionStep::Commit, _) => self.count -= 1,
-            (TransactionStep::Rollback, _) => return self.abort(),
+            // If it fails the transaction stays open, so that no second try can succeed.
+            (TransactionStep::Rollback, _) => *self = self.check_unchanged().map(|()| Self::default())?,
         }
         Ok(())
     }
 
     /// Ends it, and fails if there is anything that a rollback should have undone.
     pub fn abort(&mut self) -> Result<()> {
-        let changes = Vec::from_iter(std::mem::take(self).changes).join(", ");
+        std::mem::take(self).check_unchanged()
+    }
+
+    fn check_unchanged(&self) -> Result<()> {
+        let changes = Vec::from_iter(self.changes.iter().copied()).join(", ");
         if changes.is_empty() {
             return Ok(());
         }
-        Err(Fault::new(USER_ERROR, format_args!("nothing was rolled back: what {changes} did took effect at once, and stands")))
+        Err(Fault::new(
+            USER_ERROR,
+            format_args!("nothing is rolled back: no ROLLBACK undoes {changes}, whose changes stand"),
+        ))
     }
 
     /// Returns a warning for a transaction's first change, as a client that disconnects expects a rollback too.

@@ -1,0 +1,120 @@
+//! `tsql`: rows go to standard output, and messages and errors to standard error.
+
+use std::cell::RefCell;
+use std::io;
+
+use anyhow::anyhow;
+use serde_json::Value as Json;
+use sqlfleet_azure::tsql::script::{self, Ending, Event};
+use sqlfleet_core::value::Value;
+use sqlfleet_engine::CancellationToken;
+use sqlfleet_engine::output::Visit;
+use sqlfleet_engine::views::{Datum, Spool};
+use tokio::task::block_in_place;
+
+use crate::backend::Way;
+use crate::context::Context;
+use crate::exit::{Error, Exit, Outcome};
+use crate::listing::{self, Listing};
+use crate::report::say;
+use crate::script_file;
+use crate::tsql_cli::TsqlArgs;
+
+struct Printer<'a> {
+    context: &'a Context,
+    /// The result that is coming in. A table is measured before it is printed.
+    result: Option<(Vec<String>, Spool)>,
+    has_printed: bool,
+    ending: Option<Ending>,
+}
+
+pub fn tsql(context: &Context, args: TsqlArgs) -> Outcome {
+    let text = match args.file.or(args.input_file) {
+        Some(path) => script_file::read(&path, args.encoding.as_deref())?.text,
+        None => args.query.unwrap_or_default(),
+    };
+    let (backend, cancel) = (context.backend()?, CancellationToken::new());
+    let (mut printer, mut failure) = (Printer { context, result: None, has_printed: false, ending: None }, None);
+    let mut tell = |event| {
+        if failure.is_none() {
+            failure = printer.take(event).inspect_err(|_| cancel.cancel()).err();
+        }
+    };
+    let run = async {
+        match &backend.way {
+            Way::Here(service, caller) => block_in_place(|| {
+                context.call(service, caller, |call| script::run(call, &text, args.keep_going, &cancel, &mut tell));
+                Ok(())
+            }),
+            Way::Remote(client) => {
+                cancel.run_until_cancelled(client.tsql(text, args.keep_going, &mut tell)).await.unwrap_or(Ok(()))
+            }
+        }
+    };
+    context.catch_signals()?;
+    let on_signal = cancel.clone();
+    let (sent, is_interrupted) = context.responding(vec![Box::new(move || on_signal.cancel())], run);
+    sent?;
+    match (failure, printer.ending) {
+        (Some(error), _) => Err(error),
+        (_, Some(Ending::Succeeded)) => Ok(Exit::Success),
+        (_, Some(Ending::Failed)) => Ok(Exit::Failure),
+        (_, Some(Ending::Refused)) => Err(anyhow!("nothing ran").into()),
+        _ if is_interrupted => {
+            say("Stopped. What the script had done by then stands, and the jobs that it started go on.");
+            Ok(Exit::Interrupted)
+        }
+        _ => Err(Error::after_start(anyhow!("the agent broke off; what the script had done by then stands"))),
+    }
+}
+
+impl Printer<'_> {
+    fn take(&mut self, event: Event) -> Result<(), Error> {
+        match event {
+            Event::Columns(names) => self.result = Some((names.clone(), Spool::new(names.len()))),
+            Event::Row(values) => {
+                let row = Vec::from_iter(values.into_iter().map(datum));
+                self.result.iter_mut().try_for_each(|(_, rows)| rows.push(&row)).map_err(Error::after_start)?;
+            }
+            Event::EndOfRows {} => self.result.take().map_or(Ok(()), |(names, rows)| self.print(names, rows))?,
+            Event::Message(text) => say(text),
+            Event::Error { number, line, message } => say(format_args!("error {number} on line {line}: {message}")),
+            Event::End(ending) => self.ending = Some(ending),
+        }
+        Ok(())
+    }
+
+    fn print(&mut self, mut names: Vec<String>, rows: Spool) -> Result<(), Error> {
+        if std::mem::replace(&mut self.has_printed, true) && self.context.is_for_people() {
+            listing::to_stdout(|out| writeln!(out))?;
+        }
+        // JSON needs each key once.
+        for index in 0..names.len() {
+            if names[index].is_empty() || names[..index].contains(&names[index]) {
+                names[index] =
+                    format!("{}_{}", if names[index].is_empty() { "column" } else { &names[index] }, index + 1);
+            }
+        }
+        let (names, rows) = (Vec::from_iter(names.iter().map(String::as_str)), RefCell::new(rows));
+        let each_row = |visit: Visit<'_>| -> io::Result<()> {
+            rows.borrow_mut().rows()?.try_for_each(|row| visit(&Vec::from_iter(row?.iter().map(value))))
+        };
+        listing::print(&Listing::new(&names, each_row), self.context.format)
+    }
+}
+
+fn datum(value: Json) -> Datum {
+    match value {
+        Json::String(text) => Datum::Text(text),
+        other => other.as_i64().map(Datum::Int).or(other.as_f64().map(Datum::Float)).unwrap_or(Datum::Null),
+    }
+}
+
+fn value(datum: &Datum) -> Value<'_> {
+    match datum {
+        Datum::Null => Value::Null,
+        Datum::Int(number) => Value::Int(*number),
+        Datum::Float(number) => Value::Float(*number),
+        Datum::Text(text) => Value::Text(text),
+    }
+}

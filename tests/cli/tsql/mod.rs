@@ -1,0 +1,3 @@
+//! Elastic Jobs' T-SQL, through `sqlfleet tsql`.
+
+pub mod tutorial;
