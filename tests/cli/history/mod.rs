@@ -23,15 +23,15 @@ const TABLES_OF_HISTORY: [&str; 8] = [
 ];
 
 /// A user with two tenants, and a job database that the test can look into.
-struct Site<'a> {
-    user: User,
-    tenants: Tenants<'a>,
+pub struct Site<'a> {
+    pub user: User,
+    pub tenants: Tenants<'a>,
     /// The one database of these is the job database.
     home: Tenants<'a>,
-    is_postgres: bool,
+    pub is_postgres: bool,
 }
 
-fn on_both(test: impl Fn(Site<'_>)) {
+pub fn on_both(test: impl Fn(Site<'_>)) {
     let (files, home) = (Sqlite::own(), Sqlite::own());
     test(Site::new(&files, &home, false));
     test(Site::new(&files, Postgres::shared(), true));
@@ -47,7 +47,7 @@ impl<'a> Site<'a> {
     }
 
     /// On the views.
-    fn report(&self, sql: &str) -> Vec<String> {
+    pub fn report(&self, sql: &str) -> Vec<String> {
         self.in_schema("jobs", sql)
     }
 
@@ -69,20 +69,20 @@ impl<'a> Site<'a> {
     }
 
     /// `good` succeeds, and `bad` fails on each target after a retry.
-    fn save_jobs(&self) {
+    pub fn save_jobs(&self) {
         let retry = json!({"retry": {"attempts": 1, "initial": "1ms", "on": "any"}});
         let jobs = json!({"good": job("select 1", json!({})), "bad": job("select * from absent", retry)});
         self.user.apply(&self.tenants.fleet(jobs));
     }
 
     /// Returns the execution's id.
-    fn query(&self) -> String {
+    pub fn query(&self) -> String {
         self.user.query(&self.tenants.all, "select 1").ok();
         self.user.last()["id"].as_str().unwrap().to_owned()
     }
 
     /// The newest first.
-    fn ids(&self) -> Vec<String> {
+    pub fn ids(&self) -> Vec<String> {
         let list = self.user.run(&["execution", "list", "--format", "json"]).ok().json();
         list.as_array().unwrap().iter().map(|execution| execution["id"].as_str().unwrap().to_owned()).collect()
     }
