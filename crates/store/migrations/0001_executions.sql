@@ -209,6 +209,7 @@ create table executions (
 create index executions_by_job on executions (job_key, execution_key) where job_key is not null;
 create unique index executions_by_slot on executions (job_key, slot) where slot is not null;
 create index executions_by_end on executions (end_time);
+create index executions_by_job_and_end on executions (job_key, end_time) where job_key is not null;
 create index executions_by_creation on executions (({time create_time}));
 create index executions_by_create_time on executions (create_time);
 

@@ -129,8 +129,7 @@ impl Reader {
 
 fn on_both(test: impl Fn(&[Reader; 2], &mut Rng)) {
     let (user, home) = (User::new(), Tenants::new(Postgres::shared(), 1));
-    let url = home.target(0).replace('@', &format!(":{}@", sqlfleet_testkit::PASSWORD));
-    let readers = [Reader::new(&user, "jobs.db"), Reader::new(&user, &url)];
+    let readers = [Reader::new(&user, "jobs.db"), Reader::new(&user, &home.target(0))];
     seeds().for_each(|seed| test(&readers, &mut Rng::with_seed(seed)));
 }
 

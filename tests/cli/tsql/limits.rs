@@ -17,7 +17,7 @@ fn past_a_limit_comes_an_error_that_no_catch_gets() {
         ("WHILE 1 = 1 SET NOCOUNT ON".to_owned(), "seems endless"),
         ("WHILE 1 = 1 BEGIN TRY PRINT 1 / 0 END TRY BEGIN CATCH END CATCH".to_owned(), "seems endless"),
         ("DECLARE @s varchar(max) = 'x' WHILE 1 = 1 SET @s += @s".to_owned(), "larger than 16 MiB"),
-        (format!("DECLARE @s varchar(max) = REPLICATE('x', 16000000) PRINT COALESCE({}'')", "LEN(@s) + ".repeat(20)), "128 MiB"),
+        (format!("DECLARE @s varchar(max) = REPLICATE('x', 16000000) PRINT {}0", "LEN(@s) + ".repeat(20)), "128 MiB"),
         ("DECLARE @s nvarchar(99) = 'EXEC sp_executesql @s, N''@s nvarchar(99)'', @s' EXEC sp_executesql @s, N'@s nvarchar(99)', @s".to_owned(), "EXEC is nested"),
         (format!("PRINT {}", nested("(", "1", ")", 100_000)), "nested more than 48"),
         (nested("BEGIN ", "PRINT 1", " END", 100_000), "nested more than 48"),

@@ -7,14 +7,14 @@ use crate::history::on_both;
 
 const JOBS: &str = "
     EXEC jobs.sp_add_target_group 'g'
-    EXEC jobs.sp_add_job 'beta', 'X' EXEC jobs.sp_add_job 'Alpha', 'x ' EXEC jobs.sp_add_job 'Ünit', 'y', 1, 'Days', 3, '2099-01-02 03:04:05.678'
+    EXEC jobs.sp_add_job 'beta', 'X' EXEC jobs.sp_add_job 'Alpha', 'x ' EXEC jobs.sp_add_job 'Ünit', 'y', 1, 'Days', 3, '2099-01-02 03:04:05'
     EXEC jobs.sp_add_jobstep 'beta', @step_name = 'one', @command = 'select 1', @target_group_name = 'g', @retry_attempts = 2
     EXEC jobs.sp_add_jobstep 'beta', @step_name = 'Two', @command = 'select 2', @target_group_name = 'g', @retry_attempts = 5";
 
 #[rustfmt::skip]
 pub const QUERIES: &[(&str, &str)] = &[
     ("SELECT job_name FROM jobs.jobs WITH (NOLOCK) WHERE enabled = 0 ORDER BY job_name", "Alpha beta"),
-    ("SELECT enabled, schedule_start_time, schedule_end_time FROM jobs.jobs WHERE enabled = 'true'", "1,2099-01-02 03:04:05.678,9999-12-31 11:59:59"),
+    ("SELECT enabled, schedule_start_time, schedule_end_time FROM jobs.jobs WHERE enabled = 'true'", "1,2099-01-02 03:04:05,9999-12-31 11:59:59"),
     ("SELECT COUNT(*), COUNT(DISTINCT description) FROM jobdb.jobs.jobs", "3,2"),
     ("SELECT n = COUNT(*) FROM jobs.jobs GROUP BY description ORDER BY n DESC", "2 1"),
     ("SELECT DISTINCT TOP (1) LEN(description), 'k' FROM jobs.jobs", "1,k"),

@@ -65,6 +65,9 @@ fn a_limited_token_sees_only_its_workspaces() {
         let prying = "SELECT COUNT(*) FROM jobs.jobsteps WHERE CAST(NULLIF(command, 'select 1') AS int) IS NULL \
                       SELECT COUNT(*) FROM jobs.job_executions WHERE CAST(NULLIF(job_name, 'ours') AS int) IS NULL";
         assert_eq!(reader.rows(prying), ["1", "column_1", "4"]);
+        let joined = "SELECT COUNT(*) FROM jobs.jobs j JOIN jobs.jobstep_versions s ON s.job_name = j.job_name \
+                      WHERE j.job_name IN ('ours', 'theirs') AND 1 / (LEN(j.job_name) - 6) = 0 AND 1 / (RIGHT(command, 1) - 2) < 0";
+        assert_eq!(reader.rows(joined), ["1"]);
     });
 }
 

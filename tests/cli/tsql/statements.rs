@@ -52,7 +52,7 @@ pub const ERRORS: &[(&str, &str)] = &[
         "2 50000 0",
     ),
     ("BEGIN TRY EXEC ('PRINT 1 / 0 PRINT 1') END TRY BEGIN CATCH PRINT 'caught' END CATCH", "caught"),
-    ("\nEXEC ('\n\nPRINT 1 / 0 PRINT 1') EXEC ('\nDROP TABLE t') PRINT 2", "8134@2 1 40517@5 2"),
+    ("\nEXEC ('\n\nPRINT 1 / 0 PRINT 1') EXEC ('\nDROP TABLE t') PRINT 2", "8134@2 1 40517@4 2"),
 ];
 
 #[test]

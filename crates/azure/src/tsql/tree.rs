@@ -154,6 +154,16 @@ impl Comparison {
     }
 }
 
+impl Op {
+    /// In the job database.
+    pub fn can_fail(&self) -> bool {
+        match self {
+            Self::Apply(Operator::Cast(cast)) => !cast.changes_nothing(),
+            other => matches!(other, Self::Apply(_) | Self::Subquery(..)),
+        }
+    }
+}
+
 impl Node {
     pub fn new(mut op: Op, operands: Vec<Node>, of_type: Type) -> Self {
         let mut depth = operands.iter().map(|operand| operand.depth).max().unwrap_or(0);
@@ -200,6 +210,11 @@ impl Node {
         is_sought(&self.op) || self.children().any(|child| child.any(is_sought))
     }
 
+    /// Whether it computes nothing that can fail, and all of it is accepted.
+    pub fn cannot_fail(&self, accepts: &impl Fn(&Op) -> bool) -> bool {
+        !self.op.can_fail() && accepts(&self.op) && self.operands.iter().all(|operand| operand.cannot_fail(accepts))
+    }
+
     /// Its operands, and the nodes of its subquery.
     pub fn children(&mut self) -> impl Iterator<Item = &mut Node> {
         let inner = if let Op::Subquery(_, query) = &mut self.op { query.nodes() } else { Vec::new() };
@@ -214,6 +229,15 @@ impl Node {
 }
 
 impl Query {
+    /// Its filter, taken apart at each `AND`.
+    pub fn conditions(&self) -> Vec<Node> {
+        let (mut rest, mut conditions) = (Vec::from_iter(&self.filter), Vec::new());
+        while let Some(node) = rest.pop() {
+            if node.op == Op::And { rest.extend(node.operands.iter().rev()) } else { conditions.push(node.clone()) }
+        }
+        conditions
+    }
+
     /// How many rows it takes, and how many it skips first, once both are constants.
     pub fn window(&self) -> Result<(Option<i64>, i64)> {
         let count = |node: &Node| match &node.op {

@@ -46,9 +46,14 @@ impl Flavor {
             }
             // After `cross join`, it is read through its key. Left alone, both planners scan it whole for a day's steps.
             (Sqlite, ["step_by_step", table, _]) => (*table).to_owned(),
-            (Postgres, ["step_by_step", table, steps]) => {
-                format!("lateral (select * from {table} where step_key = {steps}.step_key offset 0)")
-            }
+            // Every row is in this range, which PostgreSQL takes for a narrow one. Expecting an average job's executions
+            // and an average step's targets, it would spend a second on compiling the plan.
+            (Postgres, ["step_by_step", table, steps]) => format!(
+                "lateral (select * from {table} where step_key = {steps}.step_key
+                          and ordinal between (select {}) and (select {}) offset 0)",
+                i64::MIN + 1,
+                i64::MAX
+            ),
             _ => panic!("{words:?} is no placeholder"),
         }
     }

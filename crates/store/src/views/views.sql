@@ -62,8 +62,10 @@ union all
 select 1 = 0, * from history_rows
 where lifecycle not in ('Created', 'InProgress', 'WaitingForChildJobExecutions', 'WaitingForRetry');
 
+-- Few places have a pool, and `like` is much faster than reading JSON.
 create view history as
-select *, {json place pool} as pool_name, coalesce({json place group}, {json place server group}) as group_name
+select *, case when place like '%"pool":%' then {json place pool} end as pool_name,
+    coalesce({json place group}, {json place server group}) as group_name
 from history_halves;
 
 create view {public}job_executions as

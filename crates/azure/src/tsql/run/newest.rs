@@ -4,9 +4,12 @@
 //! among them, and they all belong to executions that had not ended by then. So the query is tried on the time since the
 //! last execution began, and then on more and more.
 
+use std::io;
+
 use sqlfleet_engine::views::{Datum, EXECUTION_END, EXECUTION_HEADS, EXECUTION_KEY, JOB_EXECUTIONS, ReadError, Spool};
 
 use super::Machine;
+use super::sql::Writer;
 use crate::tsql::fault::Result;
 use crate::tsql::tree::{Comparison, Id, Node, Op, Query, Rows, Source};
 use crate::tsql::types::Type;
@@ -16,6 +19,7 @@ const TIMES: [&str; 3] = ["create_time", "start_time", "end_time"];
 /// By how many microseconds a row's time may be after its execution's end, where clocks were set or differ.
 const SLACK: i64 = 60_000_000;
 const MOST_GROWTH: i64 = 32;
+const MOST_EXECUTIONS: i64 = 10_000;
 
 impl Machine<'_, '_> {
     /// `None` if the query has to run as it is.
@@ -29,20 +33,17 @@ impl Machine<'_, '_> {
         if !is_time || query.summarizes || **view != JOB_EXECUTIONS {
             return Ok(None);
         }
-        let mut conditions = Vec::new();
-        query.filter.iter().for_each(|filter| conjuncts(filter, &mut conditions));
-        let of_heads = Vec::from_iter(conditions.iter().filter(|condition| concerns_heads(condition)).cloned());
-        let (of_heads, mut executions) = (Node::condition(Op::And, of_heads), 1_i64);
-        while let Some((since, first_key)) = self.since(*id, &of_heads, executions)? {
-            let column = |name: &str| Node::leaf(Op::Column(*id, name.to_owned()), Type::BigInt);
-            let at_least = |node, least| {
-                Node::condition(Op::Compare(Comparison::AtLeast), vec![node, Node::constant(Value::BigInt(least))])
-            };
-            let is_active = Node::condition(Op::IsNull, vec![column(EXECUTION_END)]);
+        let conditions = query.conditions();
+        let of_heads =
+            |op: &Op| !matches!(op, Op::Column(_, name) if !EXECUTION_HEADS.columns.iter().any(|own| own.0 == name));
+        let of_heads = conditions.iter().filter(|condition| condition.cannot_fail(&of_heads));
+        let (of_heads, mut executions) = (Node::condition(Op::And, of_heads.cloned().collect()), 1_i64);
+        while let Some((since, keys)) = self.latest(*id, &of_heads, executions)? {
+            let number = |number| Node::constant(Value::BigInt(number));
+            let key = Node::leaf(Op::Column(*id, EXECUTION_KEY.to_owned()), Type::BigInt);
             let bounds = [
-                at_least(time.clone(), since),
-                at_least(column(EXECUTION_KEY), first_key),
-                Node::condition(Op::Or, vec![is_active, at_least(column(EXECUTION_END), since - SLACK)]),
+                Node::condition(Op::Compare(Comparison::AtLeast), vec![time.clone(), number(since)]),
+                Node::condition(Op::In, [key].into_iter().chain(keys.into_iter().map(number)).collect()),
             ];
             let filter = Some(Node::condition(Op::And, conditions.iter().cloned().chain(bounds).collect()));
             let spool =
@@ -57,33 +58,26 @@ impl Machine<'_, '_> {
         Ok(None)
     }
 
-    /// When the last so many executions began that pass the filter, and the key of the first of any that went on past then.
-    fn since(&mut self, source: Id, filter: &Node, executions: i64) -> Result<Option<(i64, i64)>> {
-        let mut spool = self.read(2, |writer| {
-            let (heads, filter) = (writer.view(source, &EXECUTION_HEADS), writer.node(filter)?);
-            // `+ 0` keeps both planners to the index of ends.
-            Ok(format!(
-                "select since, (select min({EXECUTION_KEY} + 0) from {heads}
-                                where {EXECUTION_END} is null or {EXECUTION_END} >= since - {SLACK})
-                 from (select create_time as since from {heads} where {filter}
-                       order by {EXECUTION_KEY} desc limit 1 offset {}) as latest",
-                executions - 1
-            ))
+    /// Of the executions that pass the filter: when the last so many began, and the keys of all that went on past then.
+    fn latest(&mut self, source: Id, filter: &Node, count: i64) -> Result<Option<(i64, Vec<i64>)>> {
+        let mut numbers = |sql: &dyn Fn(String) -> String| -> Result<Vec<i64>> {
+            let heads = |writer: &mut Writer| {
+                Ok(sql(format!("from {} where {}", writer.view(source, &EXECUTION_HEADS), writer.node(filter)?)))
+            };
+            let rows: io::Result<Vec<_>> = self.read(1, heads)?.into_rows().and_then(Iterator::collect);
+            let number = |datum| if let Datum::Int(number) = datum { Some(number) } else { None };
+            Ok(rows.map_err(ReadError::from)?.into_iter().flatten().filter_map(number).collect())
+        };
+        let skipped = count.min(MOST_EXECUTIONS) - 1;
+        let [since] = numbers(&|heads| {
+            format!("select create_time {heads} order by {EXECUTION_KEY} desc limit 1 offset {skipped}")
+        })?[..] else {
+            return Ok(None);
+        };
+        let keys = numbers(&|heads| {
+            let keys = format!("select {EXECUTION_KEY} {heads} and {EXECUTION_END}");
+            format!("{keys} is null union all {keys} >= {}", since - SLACK)
         })?;
-        let row = spool.rows().and_then(|mut rows| rows.next().transpose()).map_err(ReadError::from)?;
-        Ok(if let Some(&[Datum::Int(since), Datum::Int(key)]) = row.as_deref() { Some((since, key)) } else { None })
-    }
-}
-
-fn conjuncts(node: &Node, all: &mut Vec<Node>) {
-    if node.op == Op::And { node.operands.iter().for_each(|part| conjuncts(part, all)) } else { all.push(node.clone()) }
-}
-
-/// Whether it holds for all of an execution's rows or for none.
-fn concerns_heads(node: &Node) -> bool {
-    match &node.op {
-        Op::Column(_, name) => EXECUTION_HEADS.columns.iter().any(|(own, _)| own == name),
-        Op::Subquery(..) => false,
-        _ => node.operands.iter().all(concerns_heads),
+        Ok((!keys.is_empty() && count.max(keys.len() as i64) < MOST_EXECUTIONS).then_some((since, keys)))
     }
 }

@@ -126,7 +126,7 @@ impl Machine<'_, '_> {
     }
 
     pub(super) fn read(&mut self, width: usize, write: impl FnOnce(&mut Writer) -> Result<String>) -> Result<Spool> {
-        let mut writer = Writer::new(self.context.call.flavor());
+        let mut writer = Writer::new(self.context.call.flavor(), self.context.call.caller.is_limited());
         let sql = write(&mut writer)?;
         let (query, failure) = writer.finish(sql, width)?;
         if let Some(view) = query.views.iter().find(|view| view.schema != "jobs") {

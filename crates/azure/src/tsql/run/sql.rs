@@ -16,6 +16,10 @@ use crate::value::Value;
 /// Takes queries in which all that depends on no row is a constant.
 pub struct Writer {
     flavor: Flavor,
+    /// Whether the views hide other workspaces' rows.
+    is_limited: bool,
+    /// A planner may compute a filter before the one that hides a row, and an error would then tell of that row.
+    fences_views: bool,
     views: HashMap<Id, &'static View>,
     parameters: Vec<Datum>,
     /// What SQLite calls back for, each with its operands' types.
@@ -23,8 +27,15 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn new(flavor: Flavor) -> Self {
-        Self { flavor, views: HashMap::new(), parameters: Vec::new(), operators: Vec::new() }
+    pub fn new(flavor: Flavor, is_limited: bool) -> Self {
+        Self {
+            flavor,
+            is_limited,
+            fences_views: false,
+            views: HashMap::new(),
+            parameters: Vec::new(),
+            operators: Vec::new(),
+        }
     }
 
     /// Also returns where the fault will be, if an operator that SQLite calls fails.
@@ -45,6 +56,7 @@ impl Writer {
     }
 
     pub fn statement(&mut self, query: &Query) -> Result<String> {
+        self.fences_views = self.is_limited && query.clone().nodes().into_iter().any(|node| node.any(&Op::can_fail));
         self.select(query, true)
     }
 
@@ -56,7 +68,7 @@ impl Writer {
     fn select(&mut self, query: &Query, is_outermost: bool) -> Result<String> {
         let (mut rest, mut columns) = (String::new(), Vec::new());
         for (index, source) in query.from.iter().enumerate() {
-            rest += &self.source(source, index == 0)?;
+            rest += &self.source(query, source, index == 0)?;
         }
         for (index, column) in query.columns.iter().enumerate() {
             let sql = match (self.node(column)?, column.of_type) {
@@ -77,8 +89,9 @@ impl Writer {
         within_limit(format!("select {}{rest}", columns.join(", ")))
     }
 
-    fn source(&mut self, Source { id, join, rows, on }: &Source, is_first: bool) -> Result<String> {
+    fn source(&mut self, query: &Query, Source { id, join, rows, on }: &Source, is_first: bool) -> Result<String> {
         let rows = match rows {
+            Rows::View(view) if self.fences_views => self.fenced(query, *id, view)?,
             Rows::View(view) => self.view(*id, view),
             Rows::Queries(queries) => {
                 let part = |query: &Query| {
@@ -96,6 +109,19 @@ impl Writer {
             Join::Full => "full join",
         };
         Ok(format!(" {join} {rows} on {}", on.as_ref().map_or(Ok("true".to_owned()), |on| self.node(on))?))
+    }
+
+    /// Neither planner moves a filter past a limit, so the harmless ones are repeated within, for the indexes.
+    fn fenced(&mut self, query: &Query, id: Id, view: &'static View) -> Result<String> {
+        let (rows, mut conditions) = (self.view(id, view), query.conditions());
+        let is_joined_plainly = query.from.iter().all(|source| source.join == Join::Inner);
+        let is_own = |op: &Op| !matches!(op, Op::Column(source, _) if *source != id);
+        conditions.retain(|condition| is_joined_plainly && condition.cannot_fail(&is_own));
+        Ok(format!(
+            "(select * from {rows} where {} limit {} offset 0) as s{id}",
+            self.logic(false, &conditions)?,
+            i64::MAX
+        ))
     }
 
     fn order<'a>(&mut self, keys: impl Iterator<Item = (&'a Node, bool)>) -> Result<String> {
