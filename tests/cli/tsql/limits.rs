@@ -25,6 +25,9 @@ fn past_a_limit_comes_an_error_that_no_catch_gets() {
         (format!("PRINT 1{}", " + 1".repeat(100_000)), "more than 128 deep"),
         (format!("PRINT {}", nested("ABS(", "1", ")", 40)), "too complex"),
         (format!("WITH t0 AS (SELECT 1 n){} SELECT * FROM t20", String::from_iter((0..20).map(doubled))), "too complex"),
+        (format!("SELECT * FROM {}", nested("(SELECT n + n + n + n AS n FROM ", "(SELECT 1 n) t", ") t", 20)), "too large for"),
+        ("SELECT MAX(REPLICATE(s, 300000)) FROM (SELECT 'x' s) t".to_owned(), "256 KiB"),
+        (format!("SELECT 1 FROM jobs.jobs WHERE enabled = 0{}", " OR job_version = 1".repeat(2000)), "can't run this query"),
         (format!("SELECT 1{}", ", 1".repeat(1000)), "at most 1000 columns"),
         (format!("PRINT '{}'", "x".repeat(16 << 20)), "larger than 16 MiB"),
     ];

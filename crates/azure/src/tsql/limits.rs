@@ -9,7 +9,7 @@ pub const NESTING: usize = 48;
 /// Of operators, once a chain of them is a tree.
 pub const DEPTH: u32 = 128;
 /// In a batch's trees, counting each use of a `WITH` query or of an operand that is tested twice.
-pub const NODES: usize = 2_000_000;
+pub const NODES: usize = 1_000_000;
 pub const DYNAMIC_NESTING: usize = 8;
 pub const COLUMNS: usize = 1000;
 pub const SOURCES: usize = 32;
@@ -37,4 +37,5 @@ pub const STEPS_OF_A_MESSAGE: usize = 50;
 pub const QUERY_TIME: Duration = Duration::from_secs(60);
 /// Of the SQL that a query becomes.
 pub const QUERY_BYTES: usize = 1 << 20;
+pub const QUERY_TEXT_BYTES: usize = 256 << 10;
 pub const QUERY_PARAMETERS: usize = 20_000;

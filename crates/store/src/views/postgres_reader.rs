@@ -91,6 +91,9 @@ impl From<postgres::Error> for ReadError {
                 Self::Value(code.to_owned(), message.to_owned())
             }
             Some(("42P01", _)) => StoreError::Failed("it has no views; `sqlfleet doctor` says why".to_owned()).into(),
+            Some((code, message)) if code.starts_with("54") || code.starts_with("0A") => {
+                Self::Refused(message.to_owned())
+            }
             _ => StoreError::from(error).into(),
         }
     }

@@ -43,6 +43,9 @@ pub enum ReadError {
     TooLarge,
     #[error("the rows could not be kept in the temporary folder: {0}")]
     Spool(#[from] std::io::Error),
+    /// It is past one of the engine's own limits.
+    #[error("the job database can't run this query: {0}")]
+    Refused(String),
     /// The query's own fault, with its SQLSTATE.
     #[error("{1}")]
     Value(String, String),

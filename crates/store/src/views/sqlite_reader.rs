@@ -3,13 +3,17 @@
 use std::path::Path;
 
 use rusqlite::functions::FunctionFlags;
+use rusqlite::limits::Limit;
 use rusqlite::types::{Assign, Null, ValueRef};
-use rusqlite::{Connection, OpenFlags, ToSql, params_from_iter};
+use rusqlite::{Connection, ErrorCode, OpenFlags, ToSql, params_from_iter};
+use sqlfleet_core::script::MAX_SCRIPT_BYTES;
 
 use super::reading::{Reader, Take};
 use super::{Datum, ReadError, Stop, ViewQuery, comparable};
 use crate::{Result, StoreError};
 
+/// It bounds what `string_agg` builds, and leaves room for a row with the largest script.
+const LONGEST_VALUE: i32 = 2 * MAX_SCRIPT_BYTES as i32;
 const STEPS_BETWEEN_GLANCES: i32 = 1000;
 /// Only a filter with none but deterministic functions is moved down to the indexes.
 const PURE: FunctionFlags = FunctionFlags::SQLITE_UTF8.union(FunctionFlags::SQLITE_DETERMINISTIC);
@@ -22,6 +26,7 @@ impl SqliteReader {
         let connection = Connection::open_with_flags(path, flags)?;
         connection
             .create_scalar_function("comparable", 1, PURE, |call| Ok(call.get_raw(0).as_str().ok().map(comparable)))?;
+        connection.set_limit(Limit::SQLITE_LIMIT_LENGTH, LONGEST_VALUE)?;
         Ok(Self(connection))
     }
 
@@ -78,6 +83,15 @@ impl ToSql for Datum {
 
 impl From<rusqlite::Error> for ReadError {
     fn from(error: rusqlite::Error) -> Self {
-        StoreError::from(error).into()
+        use rusqlite::Error::{SqlInputError, SqliteFailure};
+        match error {
+            SqliteFailure(_, Some(why)) if why == "integer overflow" => Self::Value("22003".to_owned(), why),
+            SqliteFailure(code, Some(msg)) | SqlInputError { error: code, msg, .. }
+                if matches!(code.code, ErrorCode::Unknown | ErrorCode::TooBig) =>
+            {
+                Self::Refused(msg)
+            }
+            _ => StoreError::from(error).into(),
+        }
     }
 }

@@ -6,7 +6,7 @@ use sqlfleet_core::definitions::folded;
 
 use super::Binder;
 use super::aggregate::{Allowed, group};
-use super::sources::{Scope, columns_of};
+use super::sources::{COLUMNS_PER_NODE, Scope, columns_of, is_called};
 use crate::tsql::fault::{Fault, Result};
 use crate::tsql::limits;
 use crate::tsql::parse::syntax::{self, Expression, Form, Item, Order, Select};
@@ -61,6 +61,7 @@ impl Binder {
     fn select(&mut self, select: &Select, order: &[Order]) -> Result<Bound> {
         let (outer_id, mut bound) = (self.next_id(), Bound::default());
         bound.query.id = self.next_id();
+        self.count(size_of::<Query>() / size_of::<Node>())?;
         self.scopes.push(Scope::of(bound.query.id));
         self.clauses(&mut bound, select, order).map_err(|fault| fault.at(select.line))?;
         self.scopes.pop();
@@ -130,7 +131,8 @@ impl Binder {
             }
             Form::Name(parts) if parts.len() == 1 => {
                 let name = folded(&parts[0]);
-                let mut found = names.iter().zip(&query.columns).filter(|(own, _)| folded(own) == name);
+                self.count(names.len() / COLUMNS_PER_NODE)?;
+                let mut found = names.iter().zip(&query.columns).filter(|(own, _)| is_called(own, &name));
                 let Some((_, column)) = found.next() else { return self.value(key) };
                 if found.any(|(_, other)| other != column) {
                     return Err(Fault::new(209, format_args!("several columns are called {name}")));

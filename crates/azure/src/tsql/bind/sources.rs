@@ -11,6 +11,9 @@ use crate::tsql::parse::syntax::{self, Derived, Table};
 use crate::tsql::tree::{Id, Node, Op, Rows, Source, derived_column};
 use crate::tsql::types::{DATETIME2, TEXT, Type};
 
+/// Looking through so many takes about as long as making a node.
+pub const COLUMNS_PER_NODE: usize = 64;
+
 #[derive(Default)]
 pub struct Scope {
     pub query: Id,
@@ -37,6 +40,10 @@ impl Scope {
     }
 }
 
+pub fn is_called(own: &str, folded_name: &str) -> bool {
+    if own.is_ascii() { own.eq_ignore_ascii_case(folded_name) } else { folded(own) == folded_name }
+}
+
 /// There is one database, whatever it is called.
 pub fn folded_without_database(name: &[String]) -> Vec<String> {
     name[usize::from(name.len() == 3)..].iter().map(|part| folded(part)).collect()
@@ -46,8 +53,10 @@ impl Binder {
     pub(super) fn column(&mut self, parts: &[String]) -> Result<Node> {
         let (name, source) = parts.split_last().expect("a name has a part");
         let name = folded(name);
+        let searched = self.scopes.iter().flat_map(|scope| &scope.sources).map(|source| source.columns.len());
+        self.count(1 + searched.sum::<usize>() / COLUMNS_PER_NODE)?;
         for scope in self.scopes.iter().rev() {
-            let mut found = scope.columns(source).filter(|(own, _)| *own == name || folded(own) == name);
+            let mut found = scope.columns(source).filter(|(own, _)| is_called(own, &name));
             match (found.next(), found.next()) {
                 (Some((_, node)), None) => return Ok(node.clone()),
                 (Some(_), Some(_)) => {

@@ -160,7 +160,7 @@ impl From<ReadError> for Fault {
                     "the query took more than {seconds} s; filter it by job, execution or create_time"
                 ))
             }
-            ReadError::TooLarge => Self::limit(error),
+            ReadError::TooLarge | ReadError::Refused(_) => Self::limit(error),
             ReadError::Value(code, message) => match code.as_str() {
                 "21000" => Self::several_rows(),
                 "22012" => Self::division_by_zero(),

@@ -1,145 +1,17 @@
-//! Writes a query in the job database's SQL. No name or text of the user's enters it: texts are parameters.
+//! Writes values and conditions.
 
-use std::collections::HashMap;
-use std::sync::{Arc, OnceLock};
+use sqlfleet_engine::views::{Datum, FOLDED_JOB_NAME, Flavor, comparable};
 
-use sqlfleet_engine::views::{Datum, FOLDED_JOB_NAME, Flavor, View, ViewQuery, comparable};
-
+use super::{Place, Writer, clause, sql_type, text_too_large, too_large, within_limit};
 use crate::tsql::fault::{Fault, Result};
 use crate::tsql::limits;
 use crate::tsql::operators::like::Pattern;
-use crate::tsql::operators::{Operator, from_datum, to_datum};
-use crate::tsql::tree::{Aggregate, Comparison, Id, Join, Node, Op, Query, Rows, Source, Subquery, derived_column};
+use crate::tsql::operators::{Operator, to_datum};
+use crate::tsql::tree::{Aggregate, Comparison, Node, Op, Query, Subquery, derived_column};
 use crate::tsql::types::Type;
 use crate::value::Value;
 
-/// Takes queries in which all that depends on no row is a constant.
-pub struct Writer {
-    flavor: Flavor,
-    /// Whether the views hide other workspaces' rows.
-    is_limited: bool,
-    /// A planner may compute a filter before the one that hides a row, and an error would then tell of that row.
-    fences_views: bool,
-    views: HashMap<Id, &'static View>,
-    parameters: Vec<Datum>,
-    /// What SQLite calls back for, each with its operands' types.
-    operators: Vec<(Operator, Vec<Type>)>,
-}
-
 impl Writer {
-    pub fn new(flavor: Flavor, is_limited: bool) -> Self {
-        Self {
-            flavor,
-            is_limited,
-            fences_views: false,
-            views: HashMap::new(),
-            parameters: Vec::new(),
-            operators: Vec::new(),
-        }
-    }
-
-    /// Also returns where the fault will be, if an operator that SQLite calls fails.
-    pub fn finish(self, sql: String, width: usize) -> Result<(ViewQuery, Arc<OnceLock<Fault>>)> {
-        let Self { views, parameters, operators, .. } = self;
-        let (mut views, failure) = (Vec::from_iter(views.into_values()), Arc::new(OnceLock::new()));
-        views.sort_by_key(|view| view.name);
-        views.dedup();
-        let kept = failure.clone();
-        let compute = move |mut datums: Vec<Datum>| {
-            let Datum::Int(index) = datums.remove(0) else { return None };
-            let (operator, types) = &operators[index as usize];
-            let operands: Result<Vec<_>> =
-                datums.into_iter().zip(types).map(|(datum, own)| from_datum(datum, *own)).collect();
-            operands.and_then(|operands| operator.apply(&operands)).map(to_datum).map_err(|fault| kept.set(fault)).ok()
-        };
-        Ok((ViewQuery { sql: within_limit(sql)?, width, views, parameters, compute: Arc::new(compute) }, failure))
-    }
-
-    pub fn statement(&mut self, query: &Query) -> Result<String> {
-        self.fences_views = self.is_limited && query.clone().nodes().into_iter().any(|node| node.any(&Op::can_fail));
-        self.select(query, true)
-    }
-
-    pub fn view(&mut self, source: Id, view: &'static View) -> String {
-        self.views.insert(source, view);
-        format!("{} as s{source}", view.alias())
-    }
-
-    fn select(&mut self, query: &Query, is_outermost: bool) -> Result<String> {
-        let (mut rest, mut columns) = (String::new(), Vec::new());
-        for (index, source) in query.from.iter().enumerate() {
-            rest += &self.source(query, source, index == 0)?;
-        }
-        for (index, column) in query.columns.iter().enumerate() {
-            let sql = match (self.node(column)?, column.of_type) {
-                (sql, _) if !is_outermost => sql,
-                (sql, Type::Condition) => format!("cast(cast({sql} as integer) as bigint)"),
-                (sql, of_type) => format!("cast({sql} as {})", sql_type(of_type)),
-            };
-            columns.push(format!("{sql} as {}", derived_column(index)));
-        }
-        rest += &clause(" where ", &self.each(query.filter.as_slice(), Self::node)?);
-        rest += &clause(" group by ", &self.each(&query.groups, Self::key)?);
-        rest += &clause(" having ", &self.each(query.having.as_slice(), Self::node)?);
-        rest += &self.order(query.order.iter().map(|(key, is_descending)| (key, *is_descending)))?;
-        match query.window()? {
-            (None, 0) => {}
-            (top, offset) => rest += &format!(" limit {} offset {offset}", top.unwrap_or(i64::MAX - offset)),
-        }
-        within_limit(format!("select {}{rest}", columns.join(", ")))
-    }
-
-    fn source(&mut self, query: &Query, Source { id, join, rows, on }: &Source, is_first: bool) -> Result<String> {
-        let rows = match rows {
-            Rows::View(view) if self.fences_views => self.fenced(query, *id, view)?,
-            Rows::View(view) => self.view(*id, view),
-            Rows::Queries(queries) => {
-                let part = |query: &Query| {
-                    let (sql, is_plain) = (self.select(query, false)?, query.top.is_none() || queries.len() == 1);
-                    Ok(if is_plain { sql } else { format!("select * from ({sql}) as part") })
-                };
-                format!("({}) as s{id}", queries.iter().map(part).collect::<Result<Vec<_>>>()?.join(" union all "))
-            }
-        };
-        let join = match join {
-            _ if is_first => return Ok(format!(" from {rows}")),
-            Join::Inner => "join",
-            Join::Left => "left join",
-            Join::Right => "right join",
-            Join::Full => "full join",
-        };
-        Ok(format!(" {join} {rows} on {}", on.as_ref().map_or(Ok("true".to_owned()), |on| self.node(on))?))
-    }
-
-    /// Neither planner moves a filter past a limit, so the harmless ones are repeated within, for the indexes.
-    fn fenced(&mut self, query: &Query, id: Id, view: &'static View) -> Result<String> {
-        let (rows, mut conditions) = (self.view(id, view), query.conditions());
-        let is_joined_plainly = query.from.iter().all(|source| source.join == Join::Inner);
-        let is_own = |op: &Op| !matches!(op, Op::Column(source, _) if *source != id);
-        conditions.retain(|condition| is_joined_plainly && condition.cannot_fail(&is_own));
-        Ok(format!(
-            "(select * from {rows} where {} limit {} offset 0) as s{id}",
-            self.logic(false, &conditions)?,
-            i64::MAX
-        ))
-    }
-
-    fn order<'a>(&mut self, keys: impl Iterator<Item = (&'a Node, bool)>) -> Result<String> {
-        let key =
-            |(key, is_descending)| Ok(self.key(key)? + if is_descending { " desc nulls last" } else { " nulls first" });
-        Ok(clause(" order by ", &keys.map(key).collect::<Result<Vec<_>>>()?))
-    }
-
-    fn each(&mut self, nodes: &[Node], write: fn(&mut Self, &Node) -> Result<String>) -> Result<Vec<String>> {
-        let mut bytes = 0;
-        let one = |node| {
-            let sql = write(self, node)?;
-            bytes += sql.len();
-            if bytes > limits::QUERY_BYTES { Err(too_large()) } else { Ok(sql) }
-        };
-        nodes.iter().map(one).collect()
-    }
-
     pub fn node(&mut self, Node { op, operands, of_type, .. }: &Node) -> Result<String> {
         within_limit(match op {
             Op::Constant(value) => self.constant(value, *of_type)?,
@@ -177,6 +49,7 @@ impl Writer {
             (Datum::Int(truth), Type::Condition) => (truth != 0).to_string(),
             (Datum::Int(number), _) => format!("cast({number} as bigint)"),
             (Datum::Text(text), _) if text.contains('\0') => return Err(Fault::unsupported("a text here holds a NUL")),
+            (Datum::Text(text), _) if text.len() > limits::QUERY_TEXT_BYTES => return Err(text_too_large()),
             _ if self.parameters.len() == limits::QUERY_PARAMETERS => return Err(too_large()),
             (datum, _) => {
                 self.parameters.push(datum);
@@ -186,7 +59,7 @@ impl Writer {
     }
 
     /// Leaves out the constants, as in `@name IS NULL OR job_name = @name`, which would keep SQLite from an index.
-    fn logic(&mut self, is_or: bool, operands: &[Node]) -> Result<String> {
+    pub(super) fn logic(&mut self, is_or: bool, operands: &[Node]) -> Result<String> {
         let is = |node: &Node, truth| node.op == Op::Constant(Value::Bit(truth));
         if operands.iter().any(|operand| is(operand, is_or)) {
             return Ok(is_or.to_string());
@@ -198,7 +71,7 @@ impl Writer {
     }
 
     /// The form in which it is compared, grouped and sorted.
-    fn key(&mut self, node: &Node) -> Result<String> {
+    pub(super) fn key(&mut self, node: &Node) -> Result<String> {
         self.node(node).map(|sql| self.as_key(sql, node.of_type))
     }
 
@@ -234,7 +107,9 @@ impl Writer {
         };
         let parts = match (operator, self.flavor) {
             (Operator::Cast(cast), _) if cast.changes_nothing() => return self.node(&operands[0]),
-            (Operator::Concat, _) => return Ok(format!("({})", self.each(operands, Self::node)?.join(" || "))),
+            (Operator::Concat, Flavor::Postgres) => {
+                return Ok(format!("({})", self.each(operands, Self::node)?.join(" || ")));
+            }
             (_, Flavor::Sqlite) => {
                 let parts = self.each(operands, Self::node)?.join(", ");
                 return Ok(self.call_back(operator, operands.iter().map(|operand| operand.of_type).collect(), &parts));
@@ -294,7 +169,7 @@ impl Writer {
     }
 
     fn subquery(&mut self, kind: Subquery, query: &Query, operands: &[Node]) -> Result<String> {
-        let (rows, column) = (self.select(query, false)?, derived_column(0));
+        let (rows, column) = (self.select(query, Place::Subquery)?, derived_column(0));
         Ok(match kind {
             Subquery::Exists => format!("exists ({rows})"),
             Subquery::In => {
@@ -311,10 +186,6 @@ impl Writer {
     }
 }
 
-fn clause(start: &str, parts: &[String]) -> String {
-    if parts.is_empty() { String::new() } else { format!("{start}{}", parts.join(", ")) }
-}
-
 fn symbol(comparison: Comparison) -> &'static str {
     match comparison {
         Comparison::Equal => " = ",
@@ -324,21 +195,4 @@ fn symbol(comparison: Comparison) -> &'static str {
         Comparison::Greater => " > ",
         Comparison::AtLeast => " >= ",
     }
-}
-
-fn sql_type(of_type: Type) -> &'static str {
-    match of_type {
-        Type::Condition => "boolean",
-        Type::Text { .. } | Type::Guid => "text",
-        Type::Decimal { .. } | Type::Float => "double precision",
-        _ => "bigint",
-    }
-}
-
-fn within_limit(sql: String) -> Result<String> {
-    if sql.len() > limits::QUERY_BYTES { Err(too_large()) } else { Ok(sql) }
-}
-
-fn too_large() -> Fault {
-    Fault::limit("this query is too large for the job database; shorten its lists and expressions")
 }
