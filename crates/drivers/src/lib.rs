@@ -17,6 +17,7 @@ pub mod rows;
 pub mod sqlite;
 mod stop;
 mod task;
+pub mod tds;
 pub mod tls;
 pub mod tunnel;
 
@@ -31,6 +32,7 @@ use sqlfleet_core::{AgentId, Engine};
 pub use identity::ManagedIdentity;
 pub use lease::Lease;
 pub use meter::Meter;
+pub use net::{KEEPALIVE, Stream};
 pub use task::{Contact, Report, Task, Work};
 
 /// One login on one server.

@@ -15,7 +15,7 @@ use crate::Access;
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Notices a host that has vanished within a minute, and keeps firewalls from dropping a quiet session.
-const KEEPALIVE: TcpKeepalive =
+pub const KEEPALIVE: TcpKeepalive =
     TcpKeepalive::new().with_time(Duration::from_secs(30)).with_interval(Duration::from_secs(10)).with_retries(3);
 
 pub trait Stream: AsyncRead + AsyncWrite + Send + Sync + Unpin {}

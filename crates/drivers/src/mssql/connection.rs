@@ -7,11 +7,11 @@ use sqlfleet_core::failure::Failure;
 use tokio::time::timeout;
 
 use super::errors::{unexpected_answer, unexplained};
-use super::reader::{Reader, Unread};
+use crate::tds::reader::{Reader, Unread};
 use super::tokens::{self, Change, ResultSet, Token};
 use super::transport::Transport;
 use super::values;
-use super::wire::{Request, Wire, not_tds, utf16};
+use crate::tds::wire::{Kind, Wire, not_tds, utf16};
 use crate::net::lost;
 
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -79,7 +79,7 @@ impl Connection {
         payload.put_u64_le(self.transaction.unwrap_or(0));
         payload.put_u32_le(1);
         payload.extend(utf16(sql));
-        self.wire.queue(Request::Batch, &payload);
+        self.wire.queue(Kind::Batch, &payload);
         self.is_busy = true;
     }
 

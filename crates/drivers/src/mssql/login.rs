@@ -9,7 +9,7 @@ use super::connection::Connection;
 use super::errors;
 use super::tokens::{Change, FEDERATION_FEATURE, Token};
 use super::transport::Terms;
-use super::wire::{Request, utf16};
+use crate::tds::wire::{Kind, utf16};
 use super::{Server, transport};
 use crate::mark::{Mark, session_name};
 use crate::net::{CONNECT_TIMEOUT, unreachable};
@@ -95,7 +95,7 @@ async fn attempt(server: &Server, name: &str, port: u16, database: &str) -> Resu
     let application = session_name(&server.access.agent, Some(Mark::unique()));
     let message = message(server, name, &application, database, &proof, &transport.terms);
     let mut connection = Connection::new(transport, application);
-    connection.wire.queue(Request::Login, &message);
+    connection.wire.queue(Kind::Login, &message);
     // Azure's gateway holds a login while its database resumes, and answers for the others at once.
     let cause = if server.endpoint.is_azure_sql_database() { Cause::DatabaseUnavailable } else { Cause::Unavailable };
     timeout(CONNECT_TIMEOUT, answer(connection, &proof))

@@ -3,23 +3,18 @@
 //! A truthful outcome needs the tokens of an answer as they come: each message in its place, each commit, and any
 //! number of statements in a batch. So the protocol is spoken here, and Microsoft's client serves the tests.
 
-mod bulk;
-mod collation;
 mod connection;
 mod errors;
 mod login;
 mod output;
 mod read_only;
-mod reader;
 mod run;
 mod seat;
 mod stop;
 mod tokens;
 mod transaction;
 mod transport;
-mod types;
 mod values;
-mod wire;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};

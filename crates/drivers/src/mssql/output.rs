@@ -13,9 +13,10 @@ use sqlfleet_core::value::ColumnType;
 use super::connection::Connection;
 use super::errors::unexpected_answer;
 use super::seat::OPTIONS;
-use super::types::*;
-use super::values::MONEY_SCALE;
-use super::wire::Request;
+use crate::tds::types::*;
+use crate::tds::decode::MONEY_SCALE;
+use crate::tds::encode;
+use crate::tds::wire::Kind;
 use super::{Server, bracket, bulk, login, stop};
 use crate::net::lost;
 use crate::output::{Load, Output, OutputColumn, OutputType};
@@ -131,15 +132,15 @@ impl Output for Writer {
         self.connection.query(&format!("insert bulk {table} ({declarations}) with ({options})")).await?;
 
         let mut data = BytesMut::new();
-        bulk::start(&fields, &mut data);
+        encode::start(&fields, &mut data);
         for chunk in load.chunks() {
             chunk?.try_for_each_row(|cells| {
-                bulk::row(&fields, cells, &mut data).map_err(|(column, why)| load.columns[column].misfit(why))
+                encode::row(&fields, cells, &mut data).map_err(|(column, why)| load.columns[column].misfit(why))
             })?;
-            self.connection.wire.send_part(Request::BulkLoad, &mut data).await.map_err(lost)?;
+            self.connection.wire.send_part(Kind::BulkLoad, &mut data).await.map_err(lost)?;
         }
-        bulk::end(&mut data);
-        self.connection.wire.queue(Request::BulkLoad, &data);
+        encode::end(&mut data);
+        self.connection.wire.queue(Kind::BulkLoad, &data);
         self.connection.answer().await?;
         self.connection.learn_transaction().await?;
         if self.connection.endings != endings {

@@ -11,7 +11,7 @@ use tokio::time::sleep;
 use super::Server;
 use super::connection::Connection;
 use super::tokens::Token;
-use super::wire::Request;
+use crate::tds::wire::Kind;
 use crate::Task;
 use crate::mark::{Mark, session_name};
 use crate::stop::{GENTLE_TRIES, POLL, insist};
@@ -36,7 +36,7 @@ pub async fn enforce(
     database: &str,
     transcript: &mut Transcript,
 ) -> bool {
-    connection.wire.queue(Request::Attention, &[]);
+    connection.wire.queue(Kind::Attention, &[]);
     let name = &connection.name.clone();
     let acknowledged = async {
         loop {

@@ -3,24 +3,10 @@
 use std::ops::Range;
 
 use super::errors::Notice;
-use super::reader::{Reader, Unread, unsigned};
-use super::types::{Field, Type};
-
-pub const COLUMNS: u8 = 0x81;
-pub const ROW: u8 = 0xD1;
-pub const DONE: u8 = 0xFD;
-const ROW_WITH_NULL_MAP: u8 = 0xD2;
-const DONE_PROCEDURE: u8 = 0xFE;
-const DONE_IN_PROCEDURE: u8 = 0xFF;
-const ERROR: u8 = 0xAA;
-const INFO: u8 = 0xAB;
-const LOGIN_ACK: u8 = 0xAD;
-const FEATURES_ACK: u8 = 0xAE;
-const ENVIRONMENT_CHANGE: u8 = 0xE3;
-const RETURN_STATUS: u8 = 0x79;
-const TABLE_NAMES: u8 = 0xA4;
-const COLUMN_INFO: u8 = 0xA5;
-const ORDER: u8 = 0xA9;
+use crate::tds::reader::{Reader, Unread, unsigned};
+use crate::tds::token::*;
+use crate::tds::wire::PACKET_SIZES;
+use crate::tds::types::{Field, Type};
 
 /// The feature of a login that carries an Entra ID token.
 pub const FEDERATION_FEATURE: u8 = 0x02;
@@ -175,7 +161,7 @@ fn read_notice(body: &mut Reader<'_>) -> Result<Notice, Unread> {
 fn read_change(body: &mut Reader<'_>) -> Result<Option<Change>, Unread> {
     Ok(Some(match body.u8()? {
         4 => {
-            let size = body.text::<1>()?.parse().ok().filter(|size| (512..=32767).contains(size));
+            let size = body.text::<1>()?.parse().ok().filter(|size| PACKET_SIZES.contains(size));
             Change::PacketSize(size.ok_or(Unread::Malformed)?)
         }
         // 11 enlists in a distributed transaction, and 17 says that one has ended.

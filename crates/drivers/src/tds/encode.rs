@@ -1,13 +1,13 @@
-//! The data of a bulk load: a description of the columns, then rows in the columns' own types.
+//! A result set, or the data of a bulk load: a description of the columns, then rows in the columns' own types.
 
 use bytes::{BufMut, BytesMut};
 use jiff::SignedDuration;
 use jiff::civil::DateTime;
 use sqlfleet_core::fit::{Cell, Digits, Misfit};
 
-use super::tokens::{COLUMNS, DONE, ROW};
+use super::token::{COLUMNS, DONE, ROW};
 use super::types::*;
-use super::values::{FIRST_DAY, MONEY_SCALE, OLD_FIRST_DAY, milliseconds_of_ticks};
+use super::decode::{FIRST_DAY, MONEY_SCALE, OLD_FIRST_DAY, milliseconds_of_ticks};
 use super::wire::utf16;
 
 const OUT_OF_RANGE: Misfit = "is out of the column's range";
@@ -24,21 +24,40 @@ pub fn start(fields: &[&Field], out: &mut BytesMut) {
     for Field { name, kind, is_nullable } in fields {
         out.put_u32_le(0);
         out.put_u16_le(WRITABLE | u16::from(*is_nullable));
-        out.put_u8(kind.code);
-        match kind.code {
-            DATE => {}
-            TIME | DATETIME2 | DATETIMEOFFSET => out.put_u8(kind.scale),
-            DECIMAL | NUMERIC => out.put_slice(&[decimal_size(kind), kind.precision, kind.scale]),
-            VARBINARY | BINARY => out.put_u16_le(kind.size),
-            VARCHAR | CHAR | NVARCHAR | NCHAR => {
-                out.put_u16_le(kind.size);
-                out.put_slice(&kind.collation.0);
-            }
-            _ => out.put_u8(kind.size as u8),
-        }
-        out.put_u8(name.encode_utf16().count() as u8);
-        out.extend(utf16(name));
+        type_info(kind, out);
+        short_text(name, out);
     }
+}
+
+pub fn type_info(kind: &Type, out: &mut BytesMut) {
+    out.put_u8(kind.code);
+    match kind.code {
+        DATE => {}
+        TIME | DATETIME2 | DATETIMEOFFSET => out.put_u8(kind.scale),
+        DECIMAL | NUMERIC => out.put_slice(&[decimal_size(kind), kind.precision, kind.scale]),
+        VARBINARY | BINARY => out.put_u16_le(kind.size),
+        VARCHAR | CHAR | NVARCHAR | NCHAR => {
+            out.put_u16_le(kind.size);
+            out.put_slice(&kind.collation.0);
+        }
+        _ => out.put_u8(kind.size as u8),
+    }
+}
+
+/// UTF-16 after a length of `WIDTH` bytes, which counts its units. What is beyond `most` units is cut off.
+pub fn text<const WIDTH: usize>(text: &str, most: usize, out: &mut BytesMut) {
+    let mut units = 0;
+    let end = text.find(|character: char| {
+        units += character.len_utf16();
+        units > most
+    });
+    let kept = &text[..end.unwrap_or(text.len())];
+    out.put_uint_le(kept.encode_utf16().count() as u64, WIDTH);
+    out.extend(utf16(kept));
+}
+
+pub fn short_text(name: &str, out: &mut BytesMut) {
+    text::<1>(name, u8::MAX.into(), out);
 }
 
 /// Fails with the position of a value that the server would have changed.
@@ -53,7 +72,7 @@ pub fn end(out: &mut BytesMut) {
     out.put_bytes(0, 12);
 }
 
-fn value(field: &Field, cell: &Cell<'_>, out: &mut BytesMut) -> Result<(), Misfit> {
+pub fn value(field: &Field, cell: &Cell<'_>, out: &mut BytesMut) -> Result<(), Misfit> {
     let kind = &field.kind;
     let size = usize::from(kind.size);
     match cell {

@@ -1,6 +1,7 @@
 //! TDS packets over a socket. A message is cut into packets, and its tokens pay no heed to where.
 
 use std::io;
+use std::ops::RangeInclusive;
 
 use bytes::{Buf, BufMut, BytesMut};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, ReadHalf, WriteHalf};
@@ -10,24 +11,39 @@ use crate::net::Stream;
 pub const HEADER: usize = 8;
 /// Until the login has agreed on another.
 pub const FIRST_PACKET_SIZE: usize = 4096;
+pub const PACKET_SIZES: RangeInclusive<usize> = 512..=32767;
 const READ_SIZE: usize = 32 << 10;
 
-const REPLY: u8 = 4;
 const END_OF_MESSAGE: u8 = 0x01;
-const RESET_SESSION: u8 = 0x08;
+pub const RESET_SESSION: u8 = 0x08;
 
-#[derive(Clone, Copy)]
-pub enum Request {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
     Batch = 1,
+    Procedure = 3,
+    Reply = 4,
     Attention = 6,
     BulkLoad = 7,
+    Transaction = 14,
     Login = 16,
     Prelogin = 18,
 }
 
+#[derive(Clone, Copy)]
+pub struct Header {
+    pub kind: u8,
+    pub status: u8,
+    /// With the header's own.
+    pub length: usize,
+}
+
+pub fn body_length(header: &[u8; HEADER]) -> Option<usize> {
+    usize::from(u16::from_be_bytes([header[2], header[3]])).checked_sub(HEADER)
+}
+
 /// Appends a whole message.
-pub fn frame(request: Request, payload: &[u8], out: &mut BytesMut) {
-    Framer { packet_size: FIRST_PACKET_SIZE, ..Framer::default() }.frame(request, payload, true, out);
+pub fn frame(kind: Kind, payload: &[u8], out: &mut BytesMut) {
+    Framer { packet_size: FIRST_PACKET_SIZE, ..Framer::default() }.frame(kind, payload, true, out);
 }
 
 #[derive(Default)]
@@ -40,7 +56,7 @@ pub struct Framer {
 
 impl Framer {
     /// Returns how much it took. Only a message's last packet may be short, so the rest must come again.
-    fn frame(&mut self, request: Request, payload: &[u8], ends: bool, out: &mut BytesMut) -> usize {
+    fn frame(&mut self, kind: Kind, payload: &[u8], ends: bool, out: &mut BytesMut) -> usize {
         let (room, mut rest) = (self.packet_size - HEADER, payload);
         loop {
             let is_last = rest.len() <= room;
@@ -48,18 +64,22 @@ impl Framer {
                 return payload.len() - rest.len();
             }
             let (body, after) = rest.split_at(rest.len().min(room));
-            let reset = if std::mem::take(&mut self.resets) { RESET_SESSION } else { 0 };
-            self.packets = self.packets.wrapping_add(1);
-            out.extend_from_slice(&[request as u8, reset | if is_last { END_OF_MESSAGE } else { 0 }]);
-            out.put_u16((HEADER + body.len()) as u16);
-            out.extend_from_slice(&[0, 0, self.packets, 0]);
-            out.extend_from_slice(body);
+            self.packet(kind, body, is_last, out);
             if is_last {
                 self.packets = 0;
                 return payload.len();
             }
             rest = after;
         }
+    }
+
+    fn packet(&mut self, kind: Kind, body: &[u8], is_last: bool, out: &mut BytesMut) {
+        let reset = if std::mem::take(&mut self.resets) { RESET_SESSION } else { 0 };
+        self.packets = self.packets.wrapping_add(1);
+        out.extend_from_slice(&[kind as u8, reset | if is_last { END_OF_MESSAGE } else { 0 }]);
+        out.put_u16((HEADER + body.len()) as u16);
+        out.extend_from_slice(&[0, 0, self.packets, 0]);
+        out.extend_from_slice(body);
     }
 }
 
@@ -73,7 +93,7 @@ struct Outbox {
 impl Outbox {
     /// Writes no more than one packet. Each write becomes a TLS record, and SQL Server hangs up on a record that holds
     /// more than the agreed size of a packet.
-    async fn write_to(&mut self, writer: &mut WriteHalf<Box<dyn Stream>>) -> io::Result<()> {
+    async fn write_to(&mut self, writer: &mut WriteHalf<impl Stream>) -> io::Result<()> {
         if self.unsent == 0 {
             self.unsent = u16::from_be_bytes([self.packets[2], self.packets[3]]).into();
         }
@@ -85,9 +105,9 @@ impl Outbox {
 }
 
 /// Every wait here can be dropped and taken up again.
-pub struct Wire {
-    reader: ReadHalf<Box<dyn Stream>>,
-    writer: WriteHalf<Box<dyn Stream>>,
+pub struct Wire<S = Box<dyn Stream>> {
+    reader: ReadHalf<S>,
+    writer: WriteHalf<S>,
     unframed: BytesMut,
     outbox: Outbox,
     pub framer: Framer,
@@ -97,22 +117,34 @@ pub struct Wire {
     pub at_end: bool,
 }
 
-impl Wire {
-    pub fn new(stream: Box<dyn Stream>) -> Self {
+impl<S: Stream> Wire<S> {
+    pub fn new(stream: S) -> Self {
         let (reader, writer) = tokio::io::split(stream);
         let framer = Framer { packet_size: FIRST_PACKET_SIZE, ..Framer::default() };
         let (unframed, outbox, inbox) = Default::default();
         Self { reader, writer, unframed, outbox, framer, inbox, at_end: false }
     }
 
+    /// For a change of encryption. What has been read and not taken is dropped.
+    pub fn into_stream(self) -> S {
+        self.reader.unsplit(self.writer)
+    }
+
     /// It is sent during the next wait.
-    pub fn queue(&mut self, request: Request, payload: &[u8]) {
-        self.framer.frame(request, payload, true, &mut self.outbox.packets);
+    pub fn queue(&mut self, kind: Kind, payload: &[u8]) {
+        self.framer.frame(kind, payload, true, &mut self.outbox.packets);
+    }
+
+    /// Unlike a request, a reply may have short packets anywhere.
+    pub fn queue_part_of_reply(&mut self, payload: &[u8]) {
+        for body in payload.chunks(self.framer.packet_size - HEADER) {
+            self.framer.packet(Kind::Reply, body, false, &mut self.outbox.packets);
+        }
     }
 
     /// Sends the whole packets at the front of a message that isn't over.
-    pub async fn send_part(&mut self, request: Request, payload: &mut BytesMut) -> io::Result<()> {
-        let taken = self.framer.frame(request, payload, false, &mut self.outbox.packets);
+    pub async fn send_part(&mut self, kind: Kind, payload: &mut BytesMut) -> io::Result<()> {
+        let taken = self.framer.frame(kind, payload, false, &mut self.outbox.packets);
         payload.advance(taken);
         self.flush().await
     }
@@ -124,26 +156,41 @@ impl Wire {
         Ok(())
     }
 
-    /// Adds one packet to the inbox.
+    /// Adds one packet of a reply to the inbox.
     pub async fn receive(&mut self) -> io::Result<()> {
         loop {
-            if let [kind, status, high, low, ..] = self.unframed[..] {
-                let length = usize::from(u16::from_be_bytes([high, low]));
-                if kind != REPLY || length < HEADER {
-                    return Err(not_tds());
-                }
-                if self.unframed.len() >= length {
-                    self.inbox.extend_from_slice(&self.unframed[HEADER..length]);
-                    self.unframed.advance(length);
-                    self.at_end = status & END_OF_MESSAGE != 0;
-                    return Ok(());
-                }
+            if self.next_header().is_some_and(|header| header.kind != Kind::Reply as u8 || header.length < HEADER) {
+                return Err(not_tds());
+            }
+            if self.take_packet() {
+                return Ok(());
             }
             self.pump().await?;
         }
     }
 
-    async fn pump(&mut self) -> io::Result<()> {
+    /// Of the next packet, whose body may be still to come.
+    pub fn next_header(&self) -> Option<Header> {
+        let [kind, status, high, low, ..] = self.unframed[..] else { return None };
+        Some(Header { kind, status, length: u16::from_be_bytes([high, low]).into() })
+    }
+
+    /// Adds the next packet to the inbox, if all of it is here.
+    pub fn take_packet(&mut self) -> bool {
+        let whole = self.next_header().filter(|header| (HEADER..=self.unframed.len()).contains(&header.length));
+        let Some(Header { status, length, .. }) = whole else { return false };
+        self.inbox.extend_from_slice(&self.unframed[HEADER..length]);
+        self.unframed.advance(length);
+        self.at_end = status & END_OF_MESSAGE != 0;
+        true
+    }
+
+    pub fn is_flushed(&self) -> bool {
+        self.outbox.packets.is_empty()
+    }
+
+    /// Writes or reads a little, whichever the socket allows first.
+    pub async fn pump(&mut self) -> io::Result<()> {
         if self.unframed.capacity() - self.unframed.len() < READ_SIZE / 8 {
             self.unframed.reserve(READ_SIZE);
         }
@@ -155,7 +202,7 @@ impl Wire {
         }
     }
 
-    /// TDS has no goodbye. This closes our side, and reads on until the server closes its own.
+    /// TDS has no goodbye. This closes our side, and reads on until the other end closes its own.
     pub async fn drain(mut self) {
         self.outbox = Outbox::default();
         if self.writer.shutdown().await.is_ok() {

@@ -77,7 +77,29 @@ impl Type {
         Some(Self { is_fixed: true, ..Self::new(code, size) })
     }
 
+    /// A column's type.
     pub fn read(reader: &mut Reader<'_>) -> Result<Self, Unread> {
+        let kind = Self::read_alone(reader)?;
+        if matches!(kind.code, IMAGE | TEXT | NTEXT) {
+            // The parts of the table's name.
+            (0..reader.u8()?).try_for_each(|_| reader.text::<2>().map(drop))?;
+        }
+        Ok(kind)
+    }
+
+    /// A parameter's type and value, which is `None` for NULL.
+    pub fn read_parameter(reader: &mut Reader<'_>) -> Result<(Self, Option<Vec<u8>>), Unread> {
+        let (kind, mut bytes) = (Self::read_alone(reader)?, Vec::new());
+        if !matches!(kind.code, IMAGE | TEXT | NTEXT) {
+            return Ok((kind, kind.read_value(reader, &mut bytes)?.then_some(bytes)));
+        }
+        Ok(match reader.u32()? {
+            u32::MAX => (kind, None),
+            length => (kind, Some(reader.take(length as usize)?.to_vec())),
+        })
+    }
+
+    fn read_alone(reader: &mut Reader<'_>) -> Result<Self, Unread> {
         let code = reader.u8()?;
         let mut kind = Self::new(code, MAX);
         match code {
@@ -97,8 +119,6 @@ impl Type {
                 if code != IMAGE {
                     kind.collation = Collation(reader.array()?);
                 }
-                // The parts of the table's name.
-                (0..reader.u8()?).try_for_each(|_| reader.text::<2>().map(drop))?;
             }
             // The database, schema and name of its schema collection.
             XML if reader.u8()? != 0 => drop((reader.text::<1>()?, reader.text::<1>()?, reader.text::<2>()?)),
