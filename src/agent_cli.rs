@@ -22,6 +22,9 @@ pub struct AgentArgs {
     /// Where the API listens [default: 127.0.0.1:8700, or a free port if that is taken]
     #[arg(long, value_name = "ADDR", env = "SQLFLEET_LISTEN")]
     pub listen: Option<SocketAddr>,
+    /// Where SQL Server's clients can run Elastic Jobs' T-SQL, with a token as the password [default: nowhere]
+    #[arg(long, value_name = "ADDR", env = "SQLFLEET_TDS_LISTEN")]
+    pub tds_listen: Option<SocketAddr>,
     /// Serve TLS with this certificate and its chain, in PEM
     #[arg(long, value_name = "FILE", env = "SQLFLEET_TLS_CERT", requires = "tls_key")]
     pub tls_cert: Option<PathBuf>,

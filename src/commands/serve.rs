@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context as _, Result, bail};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sqlfleet_engine::{Service, Shutdown};
-use sqlfleet_server::{Api, Listener, acceptor};
+use sqlfleet_server::{Api, Certificate, Listener, TdsListener};
 use tokio::runtime::Builder;
 
 use crate::agent_cli::{AgentArgs, LogFormat};
@@ -22,6 +22,7 @@ const GUESTS_STOP_WITHIN: Duration = Duration::from_secs(15);
 pub fn serve(context: &Context, args: &AgentArgs) -> Outcome {
     let listener = listen(args)?;
     start_log(args.log_format);
+    let tds = listen_for_tds(args)?;
     let (service, shutdown) = (context.service()?, Shutdown::default());
     check_readiness(&service)?;
     allow_many_open_files();
@@ -36,6 +37,10 @@ pub fn serve(context: &Context, args: &AgentArgs) -> Outcome {
     // Threads of its own, so that no request holds up the dispatcher.
     let requests = Builder::new_multi_thread().thread_name("api").max_blocking_threads(4096).enable_all().build()?;
     requests.spawn(listener.serve(api.clone()));
+    if let Some(tds) = tds {
+        tracing::info!(address = %tds.address()?, "listening for TDS");
+        requests.spawn(tds.serve(api.clone()));
+    }
     let concurrency = args.concurrency.map_or_else(|| service.default_concurrency(), Ok)?;
     let work = async {
         let served = service.serve(concurrency, &shutdown).await.inspect_err(|_| shutdown.interrupt());
@@ -54,11 +59,10 @@ pub fn serve(context: &Context, args: &AgentArgs) -> Outcome {
 }
 
 fn listen(args: &AgentArgs) -> Result<Listener> {
-    let tls = args.tls_cert.as_ref().zip(args.tls_key.as_ref()).map(|(certificate, key)| acceptor(certificate, key));
-    let tls = tls.transpose().context("--tls-cert and --tls-key")?;
+    let tls = certificate(args)?;
     let Some(address) = args.listen else {
         // Another agent of this machine may have the usual port.
-        let on = |port| Listener::bind(SocketAddr::from((Ipv4Addr::LOCALHOST, port)), tls.clone());
+        let on = |port| Listener::bind(SocketAddr::from((Ipv4Addr::LOCALHOST, port)), tls.as_ref());
         return Ok(
             on(USUAL_PORT).or_else(|error| if error.kind() == ErrorKind::AddrInUse { on(0) } else { Err(error) })?
         );
@@ -69,7 +73,23 @@ fn listen(args: &AgentArgs) -> Result<Listener> {
              --tls-key, or --behind-proxy if a proxy in front ends TLS"
         );
     }
-    Listener::bind(address, tls).with_context(|| format!("--listen {address}"))
+    Listener::bind(address, tls.as_ref()).with_context(|| format!("--listen {address}"))
+}
+
+fn listen_for_tds(args: &AgentArgs) -> Result<Option<TdsListener>> {
+    let Some(address) = args.tds_listen else { return Ok(None) };
+    let tls = certificate(args)?;
+    if !address.ip().is_loopback() && tls.is_none() {
+        bail!(
+            "--tds-listen {address} would take tokens unencrypted from beyond this machine; give --tls-cert and --tls-key"
+        );
+    }
+    TdsListener::bind(address, tls.as_ref()).map(Some).with_context(|| format!("--tds-listen {address}"))
+}
+
+fn certificate(args: &AgentArgs) -> Result<Option<Certificate>> {
+    let files = args.tls_cert.as_ref().zip(args.tls_key.as_ref());
+    files.map(|(certificate, key)| Certificate::read(certificate, key)).transpose().context("--tls-cert and --tls-key")
 }
 
 fn check_readiness(service: &Service) -> Result<()> {

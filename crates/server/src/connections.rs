@@ -10,6 +10,7 @@ use axum::Router;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use native_tls::{Identity, TlsAcceptorBuilder};
 use openssl::pkey::PKey;
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -33,20 +34,31 @@ pub struct Listener {
     tls: Option<TlsAcceptor>,
 }
 
-/// From PEM files: the certificate with its chain, and its key.
-pub fn acceptor(certificate: &Path, key: &Path) -> io::Result<TlsAcceptor> {
-    let read =
-        |path: &Path| std::fs::read(path).map_err(|error| io::Error::other(format!("{}: {error}", path.display())));
-    let key = PKey::private_key_from_pem_passphrase(&read(key)?, b"").and_then(|key| key.private_key_to_pem_pkcs8());
-    let key = key.map_err(|_| io::Error::other("the key must be in PEM, without a passphrase"))?;
-    let identity = native_tls::Identity::from_pkcs8(&read(certificate)?, &key).map_err(io::Error::other)?;
-    native_tls::TlsAcceptor::new(identity).map(Into::into).map_err(io::Error::other)
+pub struct Certificate(Identity);
+
+impl Certificate {
+    /// From PEM files: the certificate with its chain, and its key.
+    pub fn read(certificate: &Path, key: &Path) -> io::Result<Self> {
+        let read =
+            |path: &Path| std::fs::read(path).map_err(|error| io::Error::other(format!("{}: {error}", path.display())));
+        let key =
+            PKey::private_key_from_pem_passphrase(&read(key)?, b"").and_then(|key| key.private_key_to_pem_pkcs8());
+        let key = key.map_err(|_| io::Error::other("the key must be in PEM, without a passphrase"))?;
+        Identity::from_pkcs8(&read(certificate)?, &key).map(Self).map_err(io::Error::other)
+    }
+
+    pub(crate) fn acceptor(
+        &self,
+        adjust: fn(&mut TlsAcceptorBuilder) -> &mut TlsAcceptorBuilder,
+    ) -> io::Result<TlsAcceptor> {
+        adjust(&mut native_tls::TlsAcceptor::builder(self.0.clone())).build().map(Into::into).map_err(io::Error::other)
+    }
 }
 
 impl Listener {
-    pub fn bind(address: SocketAddr, tls: Option<TlsAcceptor>) -> io::Result<Self> {
-        let socket = std::net::TcpListener::bind(address)?;
-        socket.set_nonblocking(true).map(|()| Self { socket, tls })
+    pub fn bind(address: SocketAddr, certificate: Option<&Certificate>) -> io::Result<Self> {
+        let tls = certificate.map(|certificate| certificate.acceptor(|usual| usual)).transpose()?;
+        Ok(Self { socket: std::net::TcpListener::bind(address)?, tls })
     }
 
     pub fn address(&self) -> io::Result<SocketAddr> {
@@ -58,27 +70,37 @@ impl Listener {
     }
 
     pub async fn serve(self, api: Arc<Api>) -> io::Result<()> {
-        let (listener, router) = (TcpListener::from_std(self.socket)?, routes::router(api));
-        let room = Arc::new(Semaphore::new(MOST_CONNECTIONS));
-        while let Ok(place) = room.clone().acquire_owned().await {
-            let Ok((socket, _)) = listener.accept().await else {
-                sleep(AFTER_FAILED_ACCEPT).await;
-                continue;
-            };
-            let (tls, router) = (self.tls.clone(), router.clone());
-            tokio::spawn(async move {
-                // What goes wrong with one connection is that client's to see.
-                let _ = greet(socket, tls, router).await;
-                drop(place);
-            });
-        }
-        Ok(())
+        let router = routes::router(api);
+        accept_each(self.socket, move |socket| greet(socket, self.tls.clone(), router.clone())).await
     }
 }
 
+pub(crate) async fn accept_each<F>(listener: std::net::TcpListener, attend: impl Fn(TcpStream) -> F) -> io::Result<()>
+where
+    F: Future<Output = io::Result<()>> + Send + 'static,
+{
+    listener.set_nonblocking(true)?;
+    let (listener, room) = (TcpListener::from_std(listener)?, Arc::new(Semaphore::new(MOST_CONNECTIONS)));
+    let accept = async || {
+        let (socket, _) = listener.accept().await?;
+        socket.set_nodelay(true)?;
+        SockRef::from(&socket).set_tcp_user_timeout(Some(UNREAD)).map(|()| socket)
+    };
+    while let Ok(place) = room.clone().acquire_owned().await {
+        let Ok(attended) = accept().await.map(&attend) else {
+            sleep(AFTER_FAILED_ACCEPT).await;
+            continue;
+        };
+        tokio::spawn(async move {
+            // What goes wrong with one connection is that client's to see.
+            let _ = attended.await;
+            drop(place);
+        });
+    }
+    Ok(())
+}
+
 async fn greet(socket: TcpStream, tls: Option<TlsAcceptor>, router: Router) -> io::Result<()> {
-    socket.set_nodelay(true)?;
-    SockRef::from(&socket).set_tcp_user_timeout(Some(UNREAD))?;
     match tls {
         None => converse(socket, router).await,
         Some(tls) => converse(timeout(PATIENCE, tls.accept(socket)).await?.map_err(io::Error::other)?, router).await,

@@ -8,19 +8,21 @@ mod openapi;
 mod requests;
 mod routes;
 mod rows;
+mod tds;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use sqlfleet_core::target::Environment;
-use sqlfleet_engine::operations::{Call, Caller, Hosted, Method};
+use sqlfleet_engine::operations::{Call, Caller, Hosted, Method, Problem};
 use sqlfleet_engine::{JobDatabase, OpenError, Service, Shutdown};
 use tokio::sync::Semaphore;
 use tokio::task::block_in_place;
 
 pub use client::Client;
-pub use connections::{Listener, acceptor};
+pub use connections::{Certificate, Listener};
+pub use tds::TdsListener;
 
 const MOST_LARGE_BODIES: usize = 4;
 const MOST_EVENT_STREAMS: usize = 64;
@@ -70,6 +72,11 @@ impl Api {
             Method::Get => &self.readers[self.next_reader.fetch_add(1, Ordering::Relaxed) % self.readers.len()],
             Method::Post | Method::Delete => &self.writer,
         }
+    }
+
+    /// Who has this token, if it is valid.
+    fn caller(&self, token: &str) -> Result<Option<Caller>, Problem> {
+        Ok(block_in_place(|| self.service(Method::Get).authenticate(token))?)
     }
 
     /// It goes on to its end even if the client hangs up. It keeps its thread, as on busy cores each wake-up of another

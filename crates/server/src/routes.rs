@@ -11,7 +11,6 @@ use axum::routing::{MethodFilter, get, on};
 use percent_encoding::percent_decode_str;
 use serde::Serialize;
 use sqlfleet_engine::operations::{Caller, Method, Operation, Problem, Role, Route, Visitor, visit_all};
-use tokio::task::block_in_place;
 
 use crate::{Api, events, metrics, openapi, requests, rows};
 
@@ -91,8 +90,7 @@ impl Api {
         let given = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
         let missing = "give a token, as `Authorization: Bearer …`; `sqlfleet token create` makes one";
         let token = given.ok_or_else(|| refuse(missing))?.1.trim();
-        let caller = block_in_place(|| self.service(Method::Get).authenticate(token))?;
-        caller.ok_or_else(|| refuse("the token is unknown, has expired or was revoked"))
+        self.caller(token)?.ok_or_else(|| refuse("the token is unknown, has expired or was revoked"))
     }
 }
 

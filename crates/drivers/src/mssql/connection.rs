@@ -7,12 +7,12 @@ use sqlfleet_core::failure::Failure;
 use tokio::time::timeout;
 
 use super::errors::{unexpected_answer, unexplained};
-use crate::tds::reader::{Reader, Unread};
 use super::tokens::{self, Change, ResultSet, Token};
 use super::transport::Transport;
 use super::values;
-use crate::tds::wire::{Kind, Wire, not_tds, utf16};
 use crate::net::lost;
+use crate::tds::reader::{Reader, Unread};
+use crate::tds::wire::{Kind, Wire, not_tds, utf16};
 
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 /// A token longer than this is read again only when its bytes have doubled.

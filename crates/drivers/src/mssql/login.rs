@@ -9,18 +9,17 @@ use super::connection::Connection;
 use super::errors;
 use super::tokens::{Change, FEDERATION_FEATURE, Token};
 use super::transport::Terms;
-use crate::tds::wire::{Kind, utf16};
 use super::{Server, transport};
 use crate::mark::{Mark, session_name};
 use crate::net::{CONNECT_TIMEOUT, unreachable};
+use crate::tds::wire::{Kind, utf16};
+use crate::tds::{TDS_7_4, TDS_8};
 
 /// Azure's gateway sends a client on once, and a replica's routing may do so again.
 const MOST_REDIRECTS: usize = 3;
 /// In UTF-16 units, for a user, a password and a database.
 const LONGEST_FIELD: usize = 128;
 
-const TDS_7_4: u32 = 0x7400_0004;
-const TDS_8: u32 = 0x0800_0000;
 const PACKET_SIZE: u32 = 8000;
 /// The login fails if the database can't be opened, rather than land in another. The session has ODBC's ANSI
 /// defaults. Any collation is welcome, and a list of features follows.

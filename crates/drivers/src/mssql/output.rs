@@ -13,13 +13,13 @@ use sqlfleet_core::value::ColumnType;
 use super::connection::Connection;
 use super::errors::unexpected_answer;
 use super::seat::OPTIONS;
-use crate::tds::types::*;
-use crate::tds::decode::MONEY_SCALE;
-use crate::tds::encode;
-use crate::tds::wire::Kind;
-use super::{Server, bracket, bulk, login, stop};
+use super::{Server, bracket, login, stop};
 use crate::net::lost;
 use crate::output::{Load, Output, OutputColumn, OutputType};
+use crate::tds::decode::MONEY_SCALE;
+use crate::tds::encode;
+use crate::tds::types::*;
+use crate::tds::wire::Kind;
 
 const MOST_DIGITS: u8 = 38;
 const FINEST_TIME: u8 = 7;
@@ -137,7 +137,8 @@ impl Output for Writer {
             chunk?.try_for_each_row(|cells| {
                 encode::row(&fields, cells, &mut data).map_err(|(column, why)| load.columns[column].misfit(why))
             })?;
-            self.connection.wire.send_part(Kind::BulkLoad, &mut data).await.map_err(lost)?;
+            self.connection.wire.queue_part(Kind::BulkLoad, &mut data);
+            self.connection.wire.flush().await.map_err(lost)?;
         }
         encode::end(&mut data);
         self.connection.wire.queue(Kind::BulkLoad, &data);

@@ -11,10 +11,10 @@ use tokio::time::sleep;
 use super::Server;
 use super::connection::Connection;
 use super::tokens::Token;
-use crate::tds::wire::Kind;
 use crate::Task;
 use crate::mark::{Mark, session_name};
 use crate::stop::{GENTLE_TRIES, POLL, insist};
+use crate::tds::wire::Kind;
 
 /// The other sessions that hold an application lock that this one holds.
 const FELLOW_HOLDERS: &str = "

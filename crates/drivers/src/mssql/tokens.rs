@@ -5,8 +5,8 @@ use std::ops::Range;
 use super::errors::Notice;
 use crate::tds::reader::{Reader, Unread, unsigned};
 use crate::tds::token::*;
-use crate::tds::wire::PACKET_SIZES;
 use crate::tds::types::{Field, Type};
+use crate::tds::wire::PACKET_SIZES;
 
 /// The feature of a login that carries an Entra ID token.
 pub const FEDERATION_FEATURE: u8 = 0x02;
@@ -47,15 +47,15 @@ pub struct Done {
 
 impl Done {
     pub fn is_last(&self) -> bool {
-        self.status & 0x01 == 0 && self.token != DONE_IN_PROCEDURE
+        self.status & done::MORE == 0 && self.token != DONE_IN_PROCEDURE
     }
 
     pub fn failed(&self) -> bool {
-        self.status & 0x0102 != 0
+        self.status & (done::FAILED | done::FAILED_SEVERELY) != 0
     }
 
     pub fn answers_attention(&self) -> bool {
-        self.status & 0x20 != 0
+        self.status & done::ATTENTION != 0
     }
 
     pub fn is_of_procedure(&self) -> bool {
@@ -64,8 +64,7 @@ impl Done {
 
     /// A `SELECT` has a count too, even one that only assigns to variables.
     pub fn rows_affected(&self) -> Option<u64> {
-        const SELECT: u16 = 0xC1;
-        (self.status & 0x10 != 0 && self.command != SELECT && !self.failed()).then_some(self.rows)
+        (self.status & done::COUNTED != 0 && self.command != done::SELECT && !self.failed()).then_some(self.rows)
     }
 }
 
@@ -160,16 +159,15 @@ fn read_notice(body: &mut Reader<'_>) -> Result<Notice, Unread> {
 
 fn read_change(body: &mut Reader<'_>) -> Result<Option<Change>, Unread> {
     Ok(Some(match body.u8()? {
-        4 => {
+        change::PACKET_SIZE => {
             let size = body.text::<1>()?.parse().ok().filter(|size| PACKET_SIZES.contains(size));
             Change::PacketSize(size.ok_or(Unread::Malformed)?)
         }
-        // 11 enlists in a distributed transaction, and 17 says that one has ended.
-        8 | 11 => Change::Began(unsigned(body.counted::<1>()?) as u64),
-        9 | 17 => Change::Committed,
-        10 => Change::RolledBack,
-        18 => Change::WasReset,
-        20 => {
+        change::BEGAN | change::ENLISTED => Change::Began(unsigned(body.counted::<1>()?) as u64),
+        change::COMMITTED | change::ENLISTMENT_ENDED => Change::Committed,
+        change::ROLLED_BACK => Change::RolledBack,
+        change::WAS_RESET => Change::WasReset,
+        change::REDIRECT => {
             let (_length, _protocol, port) = (body.u16()?, body.u8()?, body.u16()?);
             Change::Redirect(body.text::<2>()?, port)
         }

@@ -11,11 +11,11 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_native_tls::TlsConnector;
 
 use super::Server;
-use crate::tds::wire::{HEADER, Kind, Wire, body_length, closed, frame, not_tds};
 use crate::net::{self, Stream, unreachable};
 use crate::tds::envelope::Envelope;
 use crate::tds::prelogin::{self, *};
-use crate::tls;
+use crate::tds::wire::{HEADER, Kind, Wire, body_length, closed, frame, not_tds};
+use crate::{tds, tls};
 
 pub struct Transport {
     pub wire: Wire,
@@ -70,7 +70,7 @@ fn connector(server: &Server) -> Result<TlsConnector, Failure> {
     let build = || {
         tls::connector_with(&server.endpoint, |builder| {
             if server.endpoint.strict_encryption {
-                builder.request_alpns(&["tds/8.0"]);
+                builder.request_alpns(&[tds::ALPN]);
             } else {
                 // TLS 1.3 goes on after its handshake, when the packets around it have ended.
                 builder.max_protocol_version(Some(Protocol::Tlsv12));

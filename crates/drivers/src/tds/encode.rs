@@ -1,13 +1,15 @@
 //! A result set, or the data of a bulk load: a description of the columns, then rows in the columns' own types.
 
+use std::borrow::Borrow;
+
 use bytes::{BufMut, BytesMut};
 use jiff::SignedDuration;
 use jiff::civil::DateTime;
 use sqlfleet_core::fit::{Cell, Digits, Misfit};
 
+use super::decode::{FIRST_DAY, MONEY_SCALE, OLD_FIRST_DAY, milliseconds_of_ticks};
 use super::token::{COLUMNS, DONE, ROW};
 use super::types::*;
-use super::decode::{FIRST_DAY, MONEY_SCALE, OLD_FIRST_DAY, milliseconds_of_ticks};
 use super::wire::utf16;
 
 const OUT_OF_RANGE: Misfit = "is out of the column's range";
@@ -18,10 +20,10 @@ const SECOND: i128 = 1_000_000_000;
 const LAST_DAY: i128 = 3_652_058;
 const WIDEST_OFFSET_MINUTES: i32 = 14 * 60;
 
-pub fn start(fields: &[&Field], out: &mut BytesMut) {
+pub fn start(fields: &[impl Borrow<Field>], out: &mut BytesMut) {
     out.put_u8(COLUMNS);
     out.put_u16_le(fields.len() as u16);
-    for Field { name, kind, is_nullable } in fields {
+    for Field { name, kind, is_nullable } in fields.iter().map(Borrow::borrow) {
         out.put_u32_le(0);
         out.put_u16_le(WRITABLE | u16::from(*is_nullable));
         type_info(kind, out);
@@ -61,15 +63,21 @@ pub fn short_text(name: &str, out: &mut BytesMut) {
 }
 
 /// Fails with the position of a value that the server would have changed.
-pub fn row(fields: &[&Field], cells: &[Cell<'_>], out: &mut BytesMut) -> Result<(), (usize, Misfit)> {
+pub fn row(fields: &[impl Borrow<Field>], cells: &[Cell<'_>], out: &mut BytesMut) -> Result<(), (usize, Misfit)> {
     out.put_u8(ROW);
-    let mut columns = fields.iter().zip(cells).enumerate();
+    let mut columns = fields.iter().map(Borrow::borrow).zip(cells).enumerate();
     columns.try_for_each(|(column, (field, cell))| value(field, cell, out).map_err(|why| (column, why)))
 }
 
 pub fn end(out: &mut BytesMut) {
-    out.put_u8(DONE);
-    out.put_bytes(0, 12);
+    done(DONE, 0, 0, 0, out);
+}
+
+pub fn done(token: u8, status: u16, command: u16, rows: u64, out: &mut BytesMut) {
+    out.put_u8(token);
+    out.put_u16_le(status);
+    out.put_u16_le(command);
+    out.put_u64_le(rows);
 }
 
 pub fn value(field: &Field, cell: &Cell<'_>, out: &mut BytesMut) -> Result<(), Misfit> {

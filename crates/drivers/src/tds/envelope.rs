@@ -37,11 +37,6 @@ impl Envelope {
         poll_fn(|context| this.poll_send_flight(context)).await
     }
 
-    /// Leaves TLS without a word, as both ends do when only the login is encrypted.
-    pub fn into_socket(mut stream: TlsStream<Self>) -> Box<dyn Stream> {
-        std::mem::replace(&mut stream.get_mut().get_mut().get_mut().socket, Box::new(tokio::io::empty()))
-    }
-
     fn poll_send_flight(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         if !self.flight.is_empty() {
             frame(Kind::Prelogin, &std::mem::take(&mut self.flight), &mut self.outbox);

@@ -10,3 +10,8 @@ pub mod reader;
 pub mod token;
 pub mod types;
 pub mod wire;
+
+pub const TDS_7_4: u32 = 0x7400_0004;
+pub const TDS_8: u32 = 0x0800_0000;
+/// TDS 8 starts with TLS, and has this name there.
+pub const ALPN: &str = "tds/8.0";

@@ -9,8 +9,6 @@ pub const FEDERATION: u8 = 6;
 pub const NONCE: u8 = 7;
 const LAST: u8 = 0xFF;
 
-/// Only the login is encrypted.
-pub const ENCRYPT_OFF: u8 = 0;
 pub const ENCRYPT_ON: u8 = 1;
 pub const ENCRYPT_NOT_SUPPORTED: u8 = 2;
 pub const ENCRYPT_REQUIRED: u8 = 3;

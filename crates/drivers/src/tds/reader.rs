@@ -1,5 +1,6 @@
 //! Reads little-endian fields from bytes that may end too soon.
 
+#[derive(Debug)]
 pub enum Unread {
     /// More bytes may mend it.
     Short,

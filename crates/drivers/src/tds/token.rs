@@ -16,3 +16,29 @@ pub const RETURN_VALUE: u8 = 0xAC;
 pub const TABLE_NAMES: u8 = 0xA4;
 pub const COLUMN_INFO: u8 = 0xA5;
 pub const ORDER: u8 = 0xA9;
+
+/// The status of a `DONE` token, which ends a statement.
+pub mod done {
+    pub const MORE: u16 = 0x01;
+    pub const FAILED: u16 = 0x02;
+    pub const COUNTED: u16 = 0x10;
+    pub const ATTENTION: u16 = 0x20;
+    pub const FAILED_SEVERELY: u16 = 0x100;
+    /// Not a status, but the kind of statement.
+    pub const SELECT: u16 = 0xC1;
+}
+
+/// What an `ENVIRONMENT_CHANGE` tells.
+pub mod change {
+    pub const DATABASE: u8 = 1;
+    pub const PACKET_SIZE: u8 = 4;
+    pub const COLLATION: u8 = 7;
+    pub const BEGAN: u8 = 8;
+    pub const COMMITTED: u8 = 9;
+    pub const ROLLED_BACK: u8 = 10;
+    /// In a distributed transaction.
+    pub const ENLISTED: u8 = 11;
+    pub const ENLISTMENT_ENDED: u8 = 17;
+    pub const WAS_RESET: u8 = 18;
+    pub const REDIRECT: u8 = 20;
+}

@@ -43,7 +43,7 @@ pub struct Type {
     pub precision: u8,
     pub scale: u8,
     pub collation: Collation,
-    is_fixed: bool,
+    pub is_fixed: bool,
 }
 
 #[derive(Clone, Debug)]

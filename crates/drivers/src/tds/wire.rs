@@ -15,7 +15,10 @@ pub const PACKET_SIZES: RangeInclusive<usize> = 512..=32767;
 const READ_SIZE: usize = 32 << 10;
 
 const END_OF_MESSAGE: u8 = 0x01;
+/// The client gave the message up while it was sending it.
+pub const ABANDONED: u8 = 0x02;
 pub const RESET_SESSION: u8 = 0x08;
+pub const RESET_ALL_BUT_TRANSACTION: u8 = 0x10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -105,9 +108,9 @@ impl Outbox {
 }
 
 /// Every wait here can be dropped and taken up again.
-pub struct Wire<S = Box<dyn Stream>> {
-    reader: ReadHalf<S>,
-    writer: WriteHalf<S>,
+pub struct Wire {
+    reader: ReadHalf<Box<dyn Stream>>,
+    writer: WriteHalf<Box<dyn Stream>>,
     unframed: BytesMut,
     outbox: Outbox,
     pub framer: Framer,
@@ -117,8 +120,8 @@ pub struct Wire<S = Box<dyn Stream>> {
     pub at_end: bool,
 }
 
-impl<S: Stream> Wire<S> {
-    pub fn new(stream: S) -> Self {
+impl Wire {
+    pub fn new(stream: Box<dyn Stream>) -> Self {
         let (reader, writer) = tokio::io::split(stream);
         let framer = Framer { packet_size: FIRST_PACKET_SIZE, ..Framer::default() };
         let (unframed, outbox, inbox) = Default::default();
@@ -126,7 +129,7 @@ impl<S: Stream> Wire<S> {
     }
 
     /// For a change of encryption. What has been read and not taken is dropped.
-    pub fn into_stream(self) -> S {
+    pub fn into_stream(self) -> Box<dyn Stream> {
         self.reader.unsplit(self.writer)
     }
 
@@ -142,11 +145,10 @@ impl<S: Stream> Wire<S> {
         }
     }
 
-    /// Sends the whole packets at the front of a message that isn't over.
-    pub async fn send_part(&mut self, kind: Kind, payload: &mut BytesMut) -> io::Result<()> {
+    /// Takes the whole packets at the front of a message that isn't over.
+    pub fn queue_part(&mut self, kind: Kind, payload: &mut BytesMut) {
         let taken = self.framer.frame(kind, payload, false, &mut self.outbox.packets);
         payload.advance(taken);
-        self.flush().await
     }
 
     pub async fn flush(&mut self) -> io::Result<()> {
@@ -183,6 +185,11 @@ impl<S: Stream> Wire<S> {
         self.unframed.advance(length);
         self.at_end = status & END_OF_MESSAGE != 0;
         true
+    }
+
+    /// Whether nothing of another packet has come.
+    pub fn is_quiet(&self) -> bool {
+        self.unframed.is_empty()
     }
 
     pub fn is_flushed(&self) -> bool {
