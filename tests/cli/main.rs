@@ -18,4 +18,5 @@ mod postgres;
 mod reach;
 mod recovery;
 mod sqlite;
+mod tds;
 mod watching;

@@ -2,16 +2,12 @@
 
 use std::sync::{LazyLock, Mutex, OnceLock};
 
-use mssql_tds::connection::client_context::ClientContext;
-use mssql_tds::connection::tds_client::ResultSet;
-use mssql_tds::connection_provider::tds_connection_provider::TdsConnectionProvider;
-use mssql_tds::core::{EncryptionSetting, TdsResult};
-use mssql_tds::datatypes::column_values::ColumnValues;
+use mssql_tds::core::EncryptionSetting;
 use percent_encoding::percent_decode_str;
 use tokio::runtime::Runtime;
 use url::Url;
 
-use crate::{Phrases, Server, url_encode};
+use crate::{MssqlClient, Phrases, Server, url_encode};
 
 pub(crate) static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 
@@ -54,36 +50,13 @@ impl SqlServer {
         self.sql("master", &format!("{verb} database [{}]", database.replace(']', "]]")));
     }
 
-    async fn run(&self, database: &str, sql: &str) -> TdsResult<Vec<String>> {
-        let mut context = ClientContext::default();
-        context.user_name = percent_decode_str(self.url.username()).decode_utf8_lossy().into();
-        (context.password, context.database) = (self.password.clone(), database.to_owned());
-        context.encryption_options.mode = EncryptionSetting::On;
-        context.encryption_options.trust_server_certificate = true;
-        let address = format!("tcp:{},{}", self.url.host_str().unwrap(), self.url.port().unwrap_or(1433));
-        let mut client = TdsConnectionProvider {}.create_client(context, &address, None).await?;
-        client.execute(sql.to_owned(), ()).await?;
-        let mut rows = Vec::new();
-        while client.on_rows() || client.advance_to_rows().await? {
-            while let Some(row) = client.next_row().await? {
-                rows.push(row.iter().map(spell).collect::<Vec<_>>().join("|"));
-            }
-            if !client.advance_to_rows().await? {
-                break;
-            }
-        }
-        client.close_connection().await.map(|()| rows)
-    }
-}
-
-fn spell(value: &ColumnValues) -> String {
-    match value {
-        ColumnValues::Null => "NULL".to_owned(),
-        ColumnValues::Int(number) => number.to_string(),
-        ColumnValues::BigInt(number) => number.to_string(),
-        ColumnValues::Uuid(uuid) => uuid.to_string(),
-        ColumnValues::String(text) => text.to_utf8_string(),
-        other => panic!("cast {other:?} to nvarchar"),
+    fn connect(&self, database: &str) -> Result<MssqlClient, String> {
+        MssqlClient::connect(self.url.host_str().unwrap(), self.url.port().unwrap_or(1433), |context| {
+            context.user_name = percent_decode_str(self.url.username()).decode_utf8_lossy().into();
+            (context.password, context.database) = (self.password.clone(), database.to_owned());
+            context.encryption_options.mode = EncryptionSetting::On;
+            context.encryption_options.trust_server_certificate = true;
+        })
     }
 }
 
@@ -101,7 +74,10 @@ impl Server for SqlServer {
     }
 
     fn sql(&self, database: &str, sql: &str) -> Vec<String> {
-        RUNTIME.block_on(self.run(database, sql)).unwrap_or_else(|error| panic!("{sql}: {error}"))
+        let mut client = self.connect(database).unwrap();
+        let rows = client.sql(sql).unwrap_or_else(|error| panic!("{sql}: {error}"));
+        client.close();
+        rows
     }
 
     fn sessions(&self, prefix: &str) -> usize {

@@ -1,7 +1,7 @@
 //! The commands do through `--url` what they do without it.
 
 use serde_json::json;
-use sqlfleet_testkit::{PASSWORD, Postgres, Sqlite, output_of, wait_until};
+use sqlfleet_testkit::{PASSWORD, Postgres, Sqlite, wait_until};
 
 use super::Api;
 use crate::agents::job;
@@ -132,10 +132,7 @@ fn tokens_cross_a_network_only_under_tls() {
     let owner = User::new();
     owner.run(&["agent", "--listen", "0.0.0.0:0"]).exits(2).says("--behind-proxy");
     owner.run(&["job", "list", "--url", "http://agent.invalid", "--token", "t"]).exits(2).says("use https");
-    let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2 -subj /CN=agent \
-                   -addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out cert.pem";
-    output_of(owner.command("openssl").args(request.split_whitespace()));
-    let api = Api::start(&owner, &["--tls-cert", "cert.pem", "--tls-key", "key.pem"]);
+    let api = Api::start(&owner, &super::tls_options(&owner));
     let (token, certificate) = (api.token("reader"), owner.path("cert.pem").display().to_string());
     let reader = api.remote_user(&token);
     reader.run(&["agent", "list"]).exits(1).says("certificate");

@@ -6,6 +6,7 @@ mod rights;
 mod secrets;
 
 use serde_json::Value;
+use sqlfleet_testkit::output_of;
 
 use crate::agents::Agent;
 use crate::harness::{Ran, User};
@@ -21,6 +22,14 @@ pub struct Answer {
     pub status: u16,
     pub head: String,
     pub body: String,
+}
+
+/// For an agent. They name `cert.pem`, which is its own authority.
+pub fn tls_options(owner: &User) -> [&'static str; 4] {
+    let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2 -subj /CN=agent \
+                   -addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out cert.pem";
+    output_of(owner.command("openssl").args(request.split_whitespace()));
+    ["--tls-cert", "cert.pem", "--tls-key", "key.pem"]
 }
 
 impl<'a> Api<'a> {
