@@ -68,7 +68,8 @@ pub fn value<'a>(kind: &Type, bytes: Option<&'a [u8]>, text: &'a mut String) -> 
 fn spell(kind: &Type, bytes: &[u8], text: &mut String) -> Option<()> {
     let days = |bytes: &[u8]| SignedDuration::from_hours(24 * unsigned(bytes) as i64);
     let since_midnight = |bytes: &[u8]| {
-        Some(SignedDuration::from_nanos(unsigned(bytes) as i64 * 10_i64.pow(9_u32.checked_sub(kind.scale.into())?)))
+        let nanoseconds = (unsigned(bytes) as i64).checked_mul(10_i64.pow(9_u32.checked_sub(kind.scale.into())?))?;
+        Some(SignedDuration::from_nanos(nanoseconds)).filter(|time| time.as_hours() < 24)
     };
     let time_and_date = |bytes: &[u8]| {
         let (time, date) = bytes.split_at(bytes.len() - 3);

@@ -109,6 +109,14 @@ fn setting(name: &str, usual: u64) -> u64 {
 }
 
 #[test]
+fn a_time_beyond_its_day_is_refused() {
+    // The first overflowed, and the second became a time on the next day.
+    for scale in [0, 7] {
+        assert!(!read(Kind::Procedure, &call(&[DATETIME2, scale, 8, 0, 0, 0, 0, 0xFF, 1, 0, 0])));
+    }
+}
+
+#[test]
 fn a_damaged_message_is_read_or_refused() {
     let (good, mut random) = (good_messages(), Rng::with_seed(setting("SQLFLEET_FUZZ_SEED", 1)));
     good.iter().for_each(|(kind, payload)| assert!(read(*kind, payload), "{payload:02x?}"));
