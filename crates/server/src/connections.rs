@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
+use axum::{Extension, Router};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
@@ -28,6 +28,10 @@ const LARGEST_HEAD: usize = 32 << 10;
 /// For a client that has stopped reading.
 const UNREAD: Duration = Duration::from_secs(60);
 const AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
+
+/// Each request carries it.
+#[derive(Clone, Copy)]
+pub struct HasTls(pub bool);
 
 pub struct Listener {
     socket: std::net::TcpListener,
@@ -70,7 +74,7 @@ impl Listener {
     }
 
     pub async fn serve(self, api: Arc<Api>) -> io::Result<()> {
-        let router = routes::router(api);
+        let router = routes::router(api).layer(Extension(HasTls(self.tls.is_some())));
         accept_each(self.socket, move |socket| greet(socket, self.tls.clone(), router.clone())).await
     }
 }
