@@ -3,7 +3,6 @@
 use std::convert::Infallible;
 
 use bytes::BytesMut;
-use secrecy::SecretString;
 use sqlfleet_drivers::tds::encode;
 use sqlfleet_drivers::tds::token::{DONE, done};
 use sqlfleet_drivers::tds::wire::{ABANDONED, Kind, Wire};
@@ -14,7 +13,7 @@ use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::client::Client;
-use super::limits::{WHILE_IDLE, WHILE_RUNNING};
+use super::limits::{WHILE_IDLE, HELD_BACK};
 use super::messages::{self, Message, Room};
 use super::reply::{self, Reply};
 use super::{Ending, Endpoint, MALFORMED, login};
@@ -31,7 +30,8 @@ pub async fn converse(wire: &mut Wire, endpoint: &Endpoint, mut client: Client) 
         while wire.is_quiet() {
             match timeout(WHILE_IDLE, wire.pump()).await {
                 Ok(pumped) => pumped?,
-                Err(_) => check_token(endpoint, &client.token)?,
+                Err(_) if matches!(endpoint.caller(&client.token), Ok(None)) => return Err(login::lapsed()),
+                Err(_) => {}
             }
         }
         let room = Room::for_request((client.caller.role >= Role::Editor).then_some(&endpoint.large_requests));
@@ -56,21 +56,16 @@ pub async fn converse(wire: &mut Wire, endpoint: &Endpoint, mut client: Client) 
     }
 }
 
-/// An outage of the job database ends no connection. Nothing can be read or changed during one.
-fn check_token(endpoint: &Endpoint, token: &SecretString) -> Result<(), Ending> {
-    if matches!(endpoint.caller(token), Ok(None)) { Err(login::lapsed()) } else { Ok(()) }
-}
-
 async fn answer(wire: &mut Wire, endpoint: &Endpoint, mut client: Client, message: Message) -> Result<Client, Ending> {
     let (cancel, (sender, parts)) = (CancellationToken::new(), mpsc::channel(UNSENT_PARTS));
     let _whatever_ends_the_connection_ends_the_request = cancel.clone().drop_guard();
-    let (api, token, reply) = (endpoint.api.clone(), client.token.clone(), Reply::new(sender, cancel.clone()));
+    let (api, reply) = (endpoint.api.clone(), Reply::new(sender, cancel.clone()));
     let running = spawn_blocking(move || {
         let end = api.call(Method::Post, &client.caller.clone(), |call| client.answer(call, &message, reply));
         (client, end)
     });
     let mut unsent = BytesMut::new();
-    let relayed = relay(wire, parts, &mut unsent, &cancel, || check_token(endpoint, &token)).await;
+    let relayed = relay(wire, parts, &mut unsent, &cancel).await;
     let failed = |_| Ending::fatal(INTERNAL_ERROR, "the request met a fault in sqlfleet; the agent's log has more");
     let ended = async {
         relayed?;
@@ -90,9 +85,8 @@ async fn relay(
     mut parts: mpsc::Receiver<BytesMut>,
     unsent: &mut BytesMut,
     cancel: &CancellationToken,
-    check_token: impl Fn() -> Result<(), Ending>,
 ) -> Result<(), Ending> {
-    let mut moments = interval_at(Instant::now() + WHILE_RUNNING, WHILE_RUNNING);
+    let mut moments = interval_at(Instant::now() + HELD_BACK, HELD_BACK);
     moments.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         match wire.next_header() {
@@ -111,10 +105,7 @@ async fn relay(
                 wire.queue_part(Kind::Reply, unsent);
             }
             pumped = wire.pump(), if !cancel.is_cancelled() => pumped?,
-            _ = moments.tick() => {
-                check_token()?;
-                wire.queue_part_of_reply(&unsent.split());
-            }
+            _ = moments.tick() => wire.queue_part_of_reply(&unsent.split()),
         }
     }
 }

@@ -22,8 +22,8 @@ pub const CALLS_AND_ARGUMENTS: usize = 100_000;
 pub const PREPARED_STATEMENTS: usize = 4096;
 pub const PREPARED_BYTES: usize = 4 << 20;
 
-/// How often a running request's token is checked, and the start of its answer is sent.
-pub const WHILE_RUNNING: Duration = Duration::from_secs(1);
+/// For a part of an answer that does not fill a packet.
+pub const HELD_BACK: Duration = Duration::from_secs(1);
 /// How often an idle connection's token is checked, so that a revoked one gives up its place.
 pub const WHILE_IDLE: Duration = Duration::from_secs(60);
 /// For a client to take the error that ends its connection.
