@@ -49,7 +49,14 @@ impl Client {
                 let wanted = calls.into_iter().take_while(|_| !cancel.is_cancelled());
                 wanted.for_each(|invocation| self.invoke(call, invocation, &mut reply));
             }
-            Ok(Request::Transaction(steps)) => steps.iter().for_each(|step| self.transact(call, step, &mut reply)),
+            Ok(Request::Transaction(steps)) => {
+                for step in steps {
+                    self.transact(call, &step, &mut reply);
+                    if reply.has_failed() {
+                        break;
+                    }
+                }
+            }
         }
         reply.finish()
     }

@@ -13,7 +13,7 @@ use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::client::Client;
-use super::limits::{WHILE_IDLE, HELD_BACK};
+use super::limits::{HELD_BACK, WHILE_IDLE};
 use super::messages::{self, Message, Room};
 use super::reply::{self, Reply};
 use super::{Ending, Endpoint, MALFORMED, login};
