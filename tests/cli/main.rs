@@ -20,4 +20,5 @@ mod reach;
 mod recovery;
 mod sqlite;
 mod tds;
+mod tsql;
 mod watching;

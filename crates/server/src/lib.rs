@@ -10,6 +10,7 @@ mod requests;
 mod routes;
 mod rows;
 mod tds;
+mod tsql;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -27,6 +28,7 @@ pub use tds::TdsListener;
 
 const MOST_LARGE_BODIES: usize = 4;
 const MOST_EVENT_STREAMS: usize = 64;
+const MOST_SCRIPTS: usize = 32;
 
 /// What every request shares.
 pub struct Api {
@@ -40,6 +42,7 @@ pub struct Api {
     hosted: Hosted,
     large_bodies: Semaphore,
     event_streams: Arc<Semaphore>,
+    scripts: Arc<Semaphore>,
 }
 
 impl Api {
@@ -60,6 +63,7 @@ impl Api {
             hosted: Hosted::new(resident.clone(), shutdown.clone()),
             large_bodies: Semaphore::new(MOST_LARGE_BODIES),
             event_streams: Arc::new(Semaphore::new(MOST_EVENT_STREAMS)),
+            scripts: Arc::new(Semaphore::new(MOST_SCRIPTS)),
         }))
     }
 
