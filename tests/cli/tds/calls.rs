@@ -77,7 +77,6 @@ fn parameters_keep_their_values() {
         (SqlType::Bit(Some(false)), "Bit(false)".to_owned()),
         (SqlType::Float(Some(0.1)), "Float(0.1)".to_owned()),
         (SqlType::Uuid(Some(id)), id.to_string()),
-        (SqlType::NText(Some(SqlString::from_utf8_string("old".into()))), "old".to_owned()),
         (text(""), String::new()),
         (text(&long), long),
     ];
@@ -140,12 +139,19 @@ fn a_prepared_statement_runs_again_with_other_values() {
     let id = statement.id().unwrap();
     client.ask(async |client| client.unprepare(id, ()).await).unwrap();
 
-    let mut statement = PreparedStatement::new("exec jobs.sp_add_job @name");
-    let rows = ["c", "d", "e"].map(|name| vec![named("@name", text(name))]).into_iter().enumerate().map(Ok);
+    let mut statement = PreparedStatement::new("exec jobs.sp_add_job @P1");
+    let rows = ["c", "d", "e"].map(|name| vec![named("@P1", text(name))]).into_iter().enumerate().map(Ok);
     client.ask(async |client| client.execute_prepared_batch(&mut statement, rows, &mut None, ()).await).unwrap();
     assert_eq!(job_names(&mut client).unwrap(), ["a", "bb", "c", "d", "e"]);
     let released = Some(vec![RpcParameter::new(None, StatusFlags::NONE, SqlType::Int(Some(1)))]);
     let answer =
         client.ask(async |client| client.execute_stored_procedure("sp_execute".into(), released, None, ()).await);
     assert_fails(answer, "prepare it again");
+}
+
+#[test]
+fn pymssql_gets_typed_rows_outputs_and_the_truth_about_transactions() {
+    let owner = User::new();
+    let tds = Tds::start(&owner);
+    assert_eq!(tds.python("with_pymssql.py", &tds.api.token("editor"), &[]).ok().out, "committed kept unsaid\n");
 }

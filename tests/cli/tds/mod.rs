@@ -3,13 +3,13 @@
 mod calls;
 mod logins;
 mod packets;
-mod python;
 mod sessions;
+mod tutorial;
 
 use std::fs::File;
 
 use mssql_tds::core::EncryptionSetting;
-use sqlfleet_testkit::{MssqlClient, Rows, wait_until};
+use sqlfleet_testkit::{MssqlClient, Rows, python, wait_until};
 
 use crate::api::{Api, tls_options};
 use crate::harness::{Ran, User};
@@ -60,6 +60,19 @@ impl<'a> Tds<'a> {
         tsql.args(["-S", "agent", "-U", "anyone", "-P", token, "-J", "UTF-8", "-t", "|", "-o", "qfh"]);
         let script = File::open(owner.path(owner.write("script.sql", format!("{script}\ngo\n")))).unwrap();
         tsql.stdin(script).output().unwrap().into()
+    }
+
+    /// Runs one of this folder's scripts, which takes the port, a token and the rest.
+    pub fn python(&self, script: &str, token: &str, more: &[&str]) -> Ran {
+        let script = format!("{}/tests/cli/tds/{script}", env!("CARGO_MANIFEST_DIR"));
+        self.api
+            .owner
+            .command(python())
+            .args([&script, &self.port.to_string(), token])
+            .args(more)
+            .output()
+            .unwrap()
+            .into()
     }
 
     pub fn wait_for_job(&self, name: &str) {

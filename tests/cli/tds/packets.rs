@@ -124,6 +124,26 @@ fn a_malformed_packet_gets_an_error_at_once() {
     assert!(start.elapsed() < Duration::from_secs(10), "none of them waited for a timer");
 }
 
+/// As FreeTDS's ODBC driver does it: texts are `ntext`, and preparing is a call of its own.
+#[test]
+fn the_oldest_prepared_statements_make_room() {
+    let owner = User::new();
+    let tds = Tds::without_tls(&owner);
+    let mut socket = Socket::logged_in(&tds, &tds.api.token("reader"));
+    let call = |number: u8, arguments: &[u8]| [&[0xFF, 0xFF, number, 0, 0, 0], arguments].concat();
+    let ntext =
+        |text: &str| [&[0, 0, 0x63][..], &[0; 9], &(2 * text.len() as u32).to_le_bytes(), &utf16(text)].concat();
+    let int = |number: u8| [0, 0, 0x26, 4, 4, number, 0, 0, 0];
+    let prepare =
+        call(11, &[&[0, 1, 0x26, 4, 0][..], &ntext("@n int"), &ntext("print concat('got ', @n)"), &[0xFF]].concat());
+    let execute = |handle| packet(CALL, 1, &[&NO_HEADERS[..], &call(12, &[int(handle), int(7)].concat())].concat());
+    let hundreds = packet(CALL, 1, &[&NO_HEADERS[..], &prepare.repeat(256)].concat());
+    (0..16).for_each(|_| drop(socket.send(&hundreds).answer()));
+    socket.send(&execute(1)).hears("got 7");
+    socket.send(&packet(CALL, 1, &[&NO_HEADERS[..], &prepare].concat())).answer();
+    socket.send(&execute(1)).hears("prepare it again").send(&execute(2)).hears("got 7");
+}
+
 #[test]
 fn a_request_has_only_so_much_room() {
     let owner = User::new();

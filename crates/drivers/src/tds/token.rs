@@ -23,6 +23,8 @@ pub mod done {
     pub const FAILED: u16 = 0x02;
     pub const COUNTED: u16 = 0x10;
     pub const ATTENTION: u16 = 0x20;
+    /// The request has another procedure call.
+    pub const ANOTHER_CALL: u16 = 0x80;
     pub const FAILED_SEVERELY: u16 = 0x100;
     /// Not a status, but the kind of statement.
     pub const SELECT: u16 = 0xC1;

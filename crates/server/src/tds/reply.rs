@@ -104,7 +104,8 @@ impl Reply {
     /// Where the next token goes.
     fn more(&mut self) -> &mut BytesMut {
         if let Some(Done { token, status, command, rows }) = self.ended.take() {
-            encode::done(token, status | done::MORE, command, rows, &mut self.out);
+            let another_call = if token == DONE_PROCEDURE { done::ANOTHER_CALL } else { 0 };
+            encode::done(token, status | done::MORE | another_call, command, rows, &mut self.out);
         }
         &mut self.out
     }

@@ -1,0 +1,36 @@
+//! The tutorial's course, through each client.
+
+use std::fs::read_to_string;
+
+use super::Tds;
+use crate::harness::User;
+use crate::tsql::tutorial::course;
+
+/// `run` takes an admin's token and a script's path.
+fn passes(run: impl Fn(&Tds, &str, &str)) {
+    let owner = User::new();
+    let tds = Tds::start(&owner);
+    let token = tds.api.token("admin");
+    course(&owner, |path| run(&tds, &token, path));
+}
+
+#[test]
+fn it_passes_through_freetds() {
+    passes(|tds, token, path| {
+        let ran = tds.freetds(token, "", &read_to_string(path).unwrap()).ok();
+        assert!(!ran.err.contains("severity"), "{path}: {}", ran.err);
+    });
+}
+
+#[test]
+fn it_passes_through_microsofts_client() {
+    passes(|tds, token, path| {
+        let mut client = tds.log_in(token).unwrap();
+        read_to_string(path).unwrap().split("\nGO\n").for_each(|batch| drop(client.sql(batch).expect(path)));
+    });
+}
+
+#[test]
+fn it_passes_through_pymssql() {
+    passes(|tds, token, path| drop(tds.python("run_script.py", token, &[path]).ok()));
+}
