@@ -51,6 +51,15 @@ fn executions_are_filtered_and_paged() {
 }
 
 #[test]
+fn jobs_are_paged_by_name() {
+    let (owner, names) = (User::new(), Vec::from_iter((0..200).map(|number| format!("Job {number:03} & co"))));
+    owner.apply(&json!({"jobs": Value::from_iter(names.iter().map(|name| (name, json!({"steps": []}))))}));
+    let api = Api::start(&owner, &[]);
+    let azure = Azure::as_role(&api, "reader");
+    assert_eq!((azure.pages("/jobs")[0].len(), azure.names("/jobs")), (100, names));
+}
+
+#[test]
 fn the_targets_of_all_steps_come_once_each() {
     let (owner, server) = (User::new(), Sqlite::own());
     let tenants = Tenants::new(&server, 0);

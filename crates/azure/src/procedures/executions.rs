@@ -30,7 +30,7 @@ pub fn purge(call: &Call<'_>, arguments: &mut Arguments<'_>) -> Outcome {
     let job = match (arguments.text("job_name"), arguments.guid("job_id")) {
         (Some(name), None) => name.to_owned(),
         (None, Some(id)) => {
-            let job = call.jobs()?.into_iter().find(|job| job.id == id);
+            let job = call.jobs(None, i32::MAX as usize)?.items.into_iter().find(|job| job.id == id);
             job.ok_or_else(|| Problem::not_found(format_args!("no job has the id {id}")))?.name
         }
         _ => return Err(Problem::invalid("give either @job_name or @job_id")),

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use sqlfleet_core::definitions::folded;
 use sqlfleet_core::lifecycle::Lifecycle;
 use sqlfleet_engine::Execution;
-use sqlfleet_engine::operations::{Cancel, GetExecution, Page, Problem, StartJob};
+use sqlfleet_engine::operations::{Cancel, GetExecution, Problem, StartJob};
 use uuid::Uuid;
 
 use super::paging::PAGE;
@@ -30,8 +30,7 @@ pub fn list(request: &Request<'_>) -> Answer {
     let job = request.given("job").map(|name| request.call.job(name)).transpose()?;
     let search = request.query()?.search();
     request.list(|cursor| {
-        let Page { items, next } = request.call.job_executions(job.as_ref(), &search, cursor, PAGE)?;
-        Ok(Page { items: items.iter().map(|execution| show(request, execution)).collect(), next })
+        Ok(request.call.job_executions(job.as_ref(), &search, cursor, PAGE)?.map(|execution| show(request, &execution)))
     })
 }
 

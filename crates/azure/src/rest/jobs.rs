@@ -1,7 +1,5 @@
 //! Jobs, their schedules and their versions.
 
-use std::collections::BTreeMap;
-
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -9,6 +7,7 @@ use sqlfleet_core::definitions::Job;
 use sqlfleet_core::schedule::{Interval, Rhythm, Schedule, Unit};
 use sqlfleet_engine::operations::{DeleteJob, JobRecord, Problem};
 
+use super::paging::PAGE;
 use super::request::Request;
 use super::time::Time;
 use super::{Answer, Response};
@@ -35,8 +34,7 @@ struct JobSchedule {
 }
 
 pub fn list(request: &Request<'_>) -> Answer {
-    let jobs = BTreeMap::from_iter(request.call.jobs()?.into_iter().map(|job| (job.name.clone(), job)));
-    request.list_named(&jobs, |_, job| show(request, job))
+    request.list(|cursor| Ok(request.call.jobs(cursor, PAGE)?.map(|job| show(request, &job))))
 }
 
 pub fn get(request: &Request<'_>) -> Answer {

@@ -1,6 +1,6 @@
 //! Reads and changes single definitions, for the interfaces that have no fleet file. Any role may read them.
 
-use sqlfleet_core::definitions::{JobStep, Registry, StoredScript};
+use sqlfleet_core::definitions::{JobStep, Registry, StoredScript, folded};
 use sqlfleet_store::Execution;
 pub use sqlfleet_store::{JobRecord, Search};
 use uuid::Uuid;
@@ -47,10 +47,11 @@ impl Call<'_> {
     }
 
     /// Those that the caller may see, by name.
-    pub fn jobs(&self) -> Result<Vec<JobRecord>, Problem> {
-        let mut jobs = self.service.store.job_records("", i32::MAX as usize)?;
-        jobs.retain(|job| self.caller.may_use(&job.workspace));
-        Ok(jobs)
+    pub fn jobs(&self, cursor: Option<&str>, size: usize) -> Result<Page<JobRecord>, Problem> {
+        let mut items = self.service.store.job_records(cursor.unwrap_or_default(), size)?;
+        let next = items.get(size - 1).map(|last| folded(&last.name));
+        items.retain(|job| self.caller.may_use(&job.workspace));
+        Ok(Page { items, next })
     }
 
     /// The newest first, of this job or of all that the caller may see.

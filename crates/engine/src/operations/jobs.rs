@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sqlfleet_core::capacity::Class;
-use sqlfleet_core::definitions::folded;
 use sqlfleet_store::{Execution, JobRecord, StoreError};
 use uuid::Uuid;
 
@@ -76,11 +75,7 @@ impl Operation for ListJobs {
     const ROUTE: Route = Route::new(Method::Get, "/v1/jobs", Role::Reader);
 
     fn run(self, call: &Call<'_>) -> Result<Page<JobSummary>, Problem> {
-        let size = page_size(self.limit, 1000)?;
-        let jobs = call.service.store.job_records(self.cursor.as_deref().unwrap_or_default(), size)?;
-        let next = jobs.get(size - 1).map(|last| folded(&last.name));
-        let visible = jobs.into_iter().filter(|job| call.caller.may_use(&job.workspace));
-        Ok(Page { items: visible.map(|job| JobSummary::of(job, 1)).collect(), next })
+        Ok(call.jobs(self.cursor.as_deref(), page_size(self.limit, 1000)?)?.map(|job| JobSummary::of(job, 1)))
     }
 }
 

@@ -233,6 +233,12 @@ pub struct Page<T> {
     pub next: Option<String>,
 }
 
+impl<T> Page<T> {
+    pub fn map<U>(self, change: impl FnMut(T) -> U) -> Page<U> {
+        Page { items: self.items.into_iter().map(change).collect(), next: self.next }
+    }
+}
+
 /// An operation that answers with a [`Page`].
 pub trait Paged<T>: Operation<Answer = Page<T>> + Clone {
     fn cursor(&mut self) -> &mut Option<String>;
