@@ -1,6 +1,7 @@
 //! Elastic Jobs' procedures and Azure's REST API, and how they get along with the fleet file.
 
 mod lists;
+mod procedures;
 mod rest;
 mod rights;
 mod round_trips;
@@ -10,7 +11,7 @@ use serde_json::{Value, json};
 use sqlfleet_testkit::Postgres;
 
 use crate::api::{Answer, Api};
-use crate::harness::{Tenants, User};
+use crate::harness::{Ran, Tenants, User};
 
 const SERVERS: &str = "/subscriptions/s/resourceGroups/g/providers/Microsoft.Sql/servers";
 const AGENT: &str = "/subscriptions/s/resourceGroups/g/providers/Microsoft.Sql/servers/home/jobAgents/a";
@@ -76,6 +77,16 @@ impl Answer {
 }
 
 impl User {
+    /// Returns the rows that it selects, as CSV without the header.
+    #[track_caller]
+    fn select(&self, sql: &str) -> Vec<String> {
+        self.tsql(sql).ok().out.lines().skip(1).map(str::to_owned).collect()
+    }
+
+    fn tsql(&self, sql: &str) -> Ran {
+        self.run(&["tsql", "--format", "csv", "-Q", sql])
+    }
+
     fn exported(&self) -> Value {
         self.run(&["export", "--format", "json"]).ok().json()
     }

@@ -1,6 +1,7 @@
 //! What each role may do by Azure's interfaces.
 
 use serde_json::json;
+use sqlfleet_azure::procedures::PROCEDURES;
 use sqlfleet_azure::rest::{ROUTES, SCOPE};
 use sqlfleet_testkit::{PASSWORD, Postgres, Proxy, Sqlite};
 
@@ -45,7 +46,29 @@ fn every_azure_route_admits_its_role_and_no_lesser_one() {
 }
 
 #[test]
-fn no_azure_route_lets_an_editor_send_a_password_to_a_server_of_their_own() {
+fn every_procedure_admits_its_role_and_no_lesser_one() {
+    let owner = User::new();
+    let api = Api::start(&owner, &[]);
+    let users = ROLES.map(|role| api.remote_user(&api.token(role)));
+    let calls = PROCEDURES.iter().map(|procedure| {
+        let required = procedure.parameters.iter().filter(|parameter| parameter.is_required);
+        let arguments = required.map(|parameter| format!("@{} = '{}'", parameter.name, uuid::Uuid::nil()));
+        let least = match procedure.name {
+            "sp_start_job" | "sp_stop_job" => 1,
+            "sp_purge_jobhistory" => 3,
+            _ => 2,
+        };
+        (format!("exec jobs.{} {}", procedure.name, Vec::from_iter(arguments).join(", ")), least)
+    });
+    let others = [("exec jobs.sp_update_job 'j', @enabled = 0", 1), ("drop database scoped credential c", 3)];
+    for (sql, least) in calls.chain(others.map(|(sql, least)| (sql.to_owned(), least))) {
+        let is_refused = |rank: usize| users[rank].tsql(&sql).err.contains("takes a token with the role");
+        assert_eq!([least - 1, least].map(is_refused), [true, false], "{sql}");
+    }
+}
+
+#[test]
+fn neither_interface_lets_an_editor_send_a_password_to_a_server_of_their_own() {
     let (owner, postgres) = (User::new(), Postgres::shared());
     let (tenants, theirs) = (Tenants::new(postgres, 1), Proxy::to(postgres.port));
     let secret = job("alter role nobody password 'hunter2'", json!({"target_group": "logins"}));
@@ -71,6 +94,20 @@ fn no_azure_route_lets_an_editor_send_a_password_to_a_server_of_their_own() {
     }
     editor.put("/jobs/plain/steps/copy", azure_step(&masked, json!({}))).is_refused("masked");
     editor.ask("DELETE", "/jobs/secret").is(403);
+    for sql in [
+        format!("exec jobs.sp_add_target_group_member 'tenants', 'Include', 'SqlServer', 'fleet', '{host}'"),
+        format!(
+            "exec jobs.sp_update_jobstep 'plain', @output_credential_name = 'fleet', @output_server_name = '{host}',
+                 @output_database_name = 'd', @output_table_name = 't'"
+        ),
+        "exec jobs.sp_add_target_group_member 'logins', 'Include', 'SqlServer', null, 'main'".to_owned(),
+        "exec jobs.sp_update_jobstep 'secret', @target_group_name = 'tenants'".to_owned(),
+        "exec jobs.sp_update_job 'secret', @new_name = 'mine'".to_owned(),
+        "exec jobs.sp_delete_job 'secret', @force = 1".to_owned(),
+        "alter database scoped credential fleet with identity = 'mine'".to_owned(),
+    ] {
+        api.remote_user(&editor.token).tsql(&sql).exits(1).says("role admin");
+    }
     assert_eq!((owner.exported(), theirs.accepted()), (before, 0));
     let audit = owner.run(&["audit", "--format", "jsonl"]).ok().out;
     assert!(audit.contains("plain/guess") && !audit.contains("hunter2") && !audit.contains(PASSWORD), "{audit}");

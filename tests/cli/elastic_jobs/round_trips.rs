@@ -6,7 +6,7 @@ use sqlfleet_testkit::{PASSWORD, Sqlite, free_port};
 use super::{Azure, azure_step, on_both_job_databases};
 use crate::agents::{job, step};
 use crate::api::Api;
-use crate::harness::Tenants;
+use crate::harness::{Tenants, User};
 
 /// Full of what Azure lacks. None of its jobs is due.
 fn rich_fleet(tenants: &Tenants) -> Value {
@@ -101,4 +101,74 @@ fn a_job_from_rest_is_idempotent_and_its_export_applies_back() {
         let job = azure.properties("/jobs/j");
         assert_eq!([&job["version"], &job["schedule"]["interval"]], [&json!(2), &json!("PT90M")]);
     });
+}
+
+#[test]
+fn the_procedures_change_a_fleet_files_jobs_with_nothing_lost() {
+    let server = Sqlite::own();
+    let tenants = Tenants::new(&server, 1);
+    on_both_job_databases(|owner| {
+        let mut fleet = rich_fleet(&tenants);
+        owner.apply(&fleet);
+        let changed = owner.tsql(
+            "declare @command nvarchar(max), @groups nvarchar(max), @timeout int
+             select @groups = target_group_name, @timeout = step_timeout_seconds from jobs.jobsteps where step_name = 'read'
+             select @command = command from jobs.jobsteps where step_name = 'secret'
+             exec jobs.sp_update_jobstep 'rich', 1, @command = 'select 2', @target_group_name = @groups,
+                 @step_timeout_seconds = @timeout, @output_table_name = 'other'
+             exec jobs.sp_update_jobstep 'rich', 2, @command = @command, @retry_attempts = 2
+             exec jobs.sp_update_job 'rich', @description = 'new', @schedule_end_time = '2200-01-01'
+             exec jobs.sp_update_job 'weekly', @schedule_interval_count = 3
+             exec jobs.sp_update_job 'by hand', @description = 'new'
+             exec jobs.sp_add_target_group_member 'mixed', 'Exclude', 'SqlDatabase', null, 'main', 'x'
+             alter database scoped credential fleet with identity = 'other', secret = 'new'",
+        );
+        changed.ok();
+        let rich = &mut fleet["jobs"]["rich"];
+        (rich["description"], rich["schedule"]["end"]) = (json!("new"), json!("2200-01-01T00:00:00Z"));
+        rich["steps"][0]["sql"] = json!("select 2");
+        rich["steps"][0]["output"]["table"] = json!("bi.other");
+        rich["steps"][1]["retry"] = json!({"attempts": 2});
+        fleet["jobs"]["weekly"]["schedule"]["every"] = json!("3w");
+        fleet["jobs"]["by hand"]["description"] = json!("new");
+        fleet["target_groups"]["mixed"]["exclude"]
+            .as_array_mut()
+            .unwrap()
+            .push(json!({"server": "main", "database": "x"}));
+        fleet["credentials"]["fleet"] = json!({"username": "other", "password": "new", "servers": ["far"]});
+        owner.apply(&fleet).says("No changes");
+    });
+}
+
+#[test]
+fn the_procedures_and_rest_see_and_change_each_others_jobs() {
+    let (owner, server) = (User::new(), Sqlite::own());
+    owner.apply(&Tenants::new(&server, 1).fleet(json!({})));
+    let api = Api::start(&owner, &[]);
+    let azure = Azure::as_role(&api, "editor");
+    let made = owner.tsql(
+        "exec jobs.sp_add_job 'theirs', 'about', 0, 'Months', 2, '2100-01-31 20:35'
+         exec jobs.sp_add_jobstep 'theirs', @command = 'select 1', @target_group_name = 'tenants', @max_parallelism = 2",
+    );
+    made.ok();
+    let schedule = json!({
+        "startTime": "2100-01-31T20:35:00Z", "endTime": "9999-12-31T11:59:59Z", "type": "Recurring", "enabled": false,
+        "interval": "P2M",
+    });
+    assert_eq!(azure.properties("/jobs/theirs"), json!({"description": "about", "version": 1, "schedule": schedule}));
+    azure.put("/jobs/theirs/steps/jobstep", azure_step("select 2", json!({}))).is(200);
+    azure.put("/jobs/ours", json!({"schedule": schedule})).is(201);
+    azure.put("/jobs/ours/steps/s", azure_step("select 3", json!({}))).is(201);
+    let steps = "select job_name, job_version, command, max_parallelism from jobs.jobsteps order by job_name";
+    assert_eq!(owner.select(steps), ["ours,1,select 3,", "theirs,2,select 2,2"]);
+
+    let started = owner.select(
+        "exec jobs.sp_update_job 'ours', @schedule_interval_type = 'Hours'
+         exec jobs.sp_update_jobstep 'ours', @new_name = 'renamed'
+         declare @id uniqueidentifier
+         exec jobs.sp_start_job 'ours', @id output
+         select @id as id",
+    );
+    assert_eq!(azure.properties("/jobs/ours")["schedule"]["interval"], "PT2H");
+    assert_eq!(azure.names(&format!("/jobs/ours/executions/{}/steps", started[0])), ["renamed"]);
 }
