@@ -72,6 +72,7 @@ fn a_call_that_fails_says_why_and_changes_nothing() {
     let before = owner.exported();
     for (call, words) in [
         ("sp_add_job 'J'", "a job is named J already"),
+        ("sp_update_job 'bare', @description = @nul", "NUL"),
         ("sp_add_job null", "@job_name can't be NULL"),
         ("sp_add_job 'x', @schedule_interval_type = 'Years'", "Once, Minutes"),
         ("sp_add_job 'x', @schedule_interval_type = 'Days', @schedule_interval_count = 0", "at least 1"),
@@ -87,7 +88,7 @@ fn a_call_that_fails_says_why_and_changes_nothing() {
         ("sp_update_jobstep 'j', @credential_name = 'absent'", "no credential is named"),
         ("sp_update_jobstep 'j', @output_table_name = 't'", "an output needs"),
         ("sp_delete_jobstep 'j', 2", "no step with the id 2"),
-        ("sp_start_job 'bare'", "no steps"),
+        ("sp_start_job 'bare'", "no step to run"),
         ("sp_add_target_group 'TENANTS'", "already"),
         ("sp_delete_target_group 'tenants'", "job j uses it"),
         ("sp_add_target_group_member 'tenants', 'Include', 'SqlDatabase', null, 'MAIN', 'd'", "main/d already"),
@@ -95,7 +96,11 @@ fn a_call_that_fails_says_why_and_changes_nothing() {
         ("sp_delete_target_group_member 'tenants', '00000000-0000-0000-0000-000000000001'", "has no member"),
         ("sp_purge_jobhistory", "@job_name or @job_id"),
     ] {
-        owner.tsql(&format!("exec jobs.{call}")).exits(1).says("50000").says(words);
+        owner
+            .tsql(&format!("declare @nul nvarchar(1) = nchar(0); exec jobs.{call}"))
+            .exits(1)
+            .says("50000")
+            .says(words);
     }
     assert_eq!(owner.exported(), before);
 }
@@ -144,7 +149,7 @@ fn an_enabled_job_runs_once_when_it_gets_a_step_whatever_follows() {
         wait_until("it has run", || owner.executions_of("once").iter().any(|it| it["lifecycle"] == "Succeeded"));
 
         owner.apply(
-            &json!({"alerts": {"a": {"jobs": ["once"], "events": ["failed"], "webhook": {"url": {"env": "UNSET"}}}}}),
+            &json!({"alerts": {"a": {"jobs": ["once"], "events": ["failed"], "webhook": {"url": {"env": "UNSET"}, "format": "slack"}}}}),
         );
         let id = owner.select("select job_id from jobs.jobs where job_name = 'once'").remove(0);
         owner
