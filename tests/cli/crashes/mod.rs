@@ -27,7 +27,7 @@ fn user_on(server: &Postgres) -> (User, Tenants<'_>) {
     (user, jobs)
 }
 
-fn user_on_postgres() -> User {
+pub fn user_on_postgres() -> User {
     user_on(Postgres::shared()).0
 }
 

@@ -1,9 +1,9 @@
-//! Cancel, reset and transactions.
+//! Cancel, reset, transactions and outages.
 
 use mssql_tds::connection::tds_client::ExecuteOptions;
 use mssql_tds::core::CancelHandle;
 use mssql_tds::message::transaction_management::{CreateTxnParams, TransactionIsolationLevel::ReadCommitted};
-use sqlfleet_testkit::MssqlClient;
+use sqlfleet_testkit::{MssqlClient, Postgres, Server, wait_until};
 
 use super::{Tds, assert_fails, job_names};
 use crate::harness::User;
@@ -66,4 +66,20 @@ fn a_drivers_rollback_succeeds_only_when_there_is_nothing_to_undo() {
     assert_eq!(job_names(&mut client).unwrap(), ["committed", "kept"]);
     let is_open = client.sql("select @@trancount").unwrap() != ["0"];
     assert_eq!(client.0.has_active_transaction(), is_open);
+}
+
+#[test]
+fn a_connection_outlasts_an_outage_of_the_job_database() {
+    let (mut owner, mut server) = (User::new(), Postgres::own());
+    server.create("jobs");
+    owner.environment.push(("SQLFLEET_JOB_DB", server.target("jobs")));
+    let tds = Tds::start(&owner);
+    let mut client = tds.client("editor");
+    client.sql("exec jobs.sp_add_job 'before'").unwrap();
+    job_names(&mut client).unwrap();
+    server.crash();
+    assert_fails(client.sql("exec jobs.sp_add_job 'during'"), "40613");
+    server.start_again();
+    wait_until("it is back", || job_names(&mut client).is_ok());
+    assert_eq!(job_names(&mut client).unwrap(), ["before"]);
 }

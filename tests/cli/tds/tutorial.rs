@@ -3,12 +3,12 @@
 use std::fs::read_to_string;
 
 use super::Tds;
+use crate::crashes::user_on_postgres;
 use crate::harness::User;
 use crate::tsql::tutorial::course;
 
 /// `run` takes an admin's token and a script's path.
-fn passes(run: impl Fn(&Tds, &str, &str)) {
-    let owner = User::new();
+fn passes(owner: User, run: impl Fn(&Tds, &str, &str)) {
     let tds = Tds::start(&owner);
     let token = tds.api.token("admin");
     course(&owner, |path| run(&tds, &token, path));
@@ -16,7 +16,7 @@ fn passes(run: impl Fn(&Tds, &str, &str)) {
 
 #[test]
 fn it_passes_through_freetds() {
-    passes(|tds, token, path| {
+    passes(User::new(), |tds, token, path| {
         let ran = tds.freetds(token, "", &read_to_string(path).unwrap()).ok();
         assert!(!ran.err.contains("severity"), "{path}: {}", ran.err);
     });
@@ -24,7 +24,7 @@ fn it_passes_through_freetds() {
 
 #[test]
 fn it_passes_through_microsofts_client() {
-    passes(|tds, token, path| {
+    passes(user_on_postgres(), |tds, token, path| {
         let mut client = tds.log_in(token).unwrap();
         read_to_string(path).unwrap().split("\nGO\n").for_each(|batch| drop(client.sql(batch).expect(path)));
     });
@@ -32,5 +32,5 @@ fn it_passes_through_microsofts_client() {
 
 #[test]
 fn it_passes_through_pymssql() {
-    passes(|tds, token, path| drop(tds.python("run_script.py", token, &[path]).ok()));
+    passes(User::new(), |tds, token, path| drop(tds.python("run_script.py", token, &[path]).ok()));
 }
