@@ -19,5 +19,6 @@ mod postgres;
 mod reach;
 mod recovery;
 mod sqlite;
+mod tds;
 mod tsql;
 mod watching;
