@@ -75,5 +75,5 @@ fn the_targets_of_all_steps_come_once_each() {
     assert_eq!(azure.names(&format!("{execution}/targets?$skip=999&$top=3")), all[999..1002]);
     assert_eq!(azure.properties(&format!("{execution}/steps/b/targets/{}", all[2001]))["stepId"], 2);
     azure.ask("GET", &format!("{execution}/steps/a/targets/{}", all[2001])).is(404);
-    azure.ask("GET", &format!("{execution}/targets?$skipToken=2-")).is_refused("$skipToken");
+    azure.ask("GET", &format!("{execution}/targets?$skipToken=2-")).refused_for("$skipToken");
 }

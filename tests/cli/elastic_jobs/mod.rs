@@ -65,14 +65,14 @@ impl<'a> Azure<'a> {
 impl Answer {
     /// In Azure's form.
     #[track_caller]
-    fn is_error(self, status: u16, code: &str, words: &str) {
+    fn fails(self, status: u16, code: &str, words: &str) {
         let error = &self.is(status).json()["error"];
         assert!(error["code"] == code && error["message"].as_str().unwrap().contains(words), "{error}");
     }
 
     #[track_caller]
-    fn is_refused(self, words: &str) {
-        self.is_error(400, "ElasticJobsOperationFailed", words);
+    fn refused_for(self, words: &str) {
+        self.fails(400, "ElasticJobsOperationFailed", words);
     }
 }
 

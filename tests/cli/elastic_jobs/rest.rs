@@ -30,7 +30,7 @@ fn a_resource_is_made_changed_and_deleted_with_azures_statuses() {
         assert_eq!(azure.put(&shouted, properties).is(200).json(), made.json());
         assert_eq!(azure.ask("GET", &shouted).json(), made.json());
         assert_eq!([&shouted, &path].map(|path| azure.ask("DELETE", path).status), [200, 204]);
-        azure.ask("GET", &path).is_error(404, "ResourceNotFound", "a/b é");
+        azure.ask("GET", &path).fails(404, "ResourceNotFound", "a/b é");
     }
     assert!(!owner.history_holds("hunter2"));
 
@@ -81,18 +81,18 @@ fn a_bad_request_is_refused_in_azures_form_and_changes_nothing() {
             "shorter",
         ),
     ] {
-        azure.put(path, properties).is_refused(words);
+        azure.put(path, properties).refused_for(words);
     }
-    azure.send("PUT", "/jobs/j", &json!({"description": "d"})).is_refused("go in `properties`");
-    azure.send("PUT", "/jobs/j", &json!([])).is_refused("invalid type");
-    azure.send("PATCH", "", &json!({"sku": {"name": "S0"}})).is_refused("JA200");
-    azure.ask("PUT", "/jobs/j/executions/last").is_refused("UUID");
-    azure.ask("GET", "/jobs?$filter=x").is_refused("unknown field");
-    azure.ask("GET", "/jobs/a%00").is_refused("NUL");
-    azure.ask("DELETE", "/targetGroups/tenants").is_refused("job j uses it");
-    azure.ask("GET", "/jobs/j/versions/2").is_error(404, "ResourceNotFound", "no version 2");
-    azure.ask("GET", "/databases").is_error(404, "ResourceNotFound", "no path");
-    azure.ask("DELETE", "").is_error(405, "MethodNotAllowed", "GET, PUT, PATCH");
+    azure.send("PUT", "/jobs/j", &json!({"description": "d"})).refused_for("go in `properties`");
+    azure.send("PUT", "/jobs/j", &json!([])).refused_for("invalid type");
+    azure.send("PATCH", "", &json!({"sku": {"name": "S0"}})).refused_for("JA200");
+    azure.ask("PUT", "/jobs/j/executions/last").refused_for("UUID");
+    azure.ask("GET", "/jobs?$filter=x").refused_for("unknown field");
+    azure.ask("GET", "/jobs/a%00").refused_for("NUL");
+    azure.ask("DELETE", "/targetGroups/tenants").refused_for("job j uses it");
+    azure.ask("GET", "/jobs/j/versions/2").fails(404, "ResourceNotFound", "no version 2");
+    azure.ask("GET", "/databases").fails(404, "ResourceNotFound", "no path");
+    azure.ask("DELETE", "").fails(405, "MethodNotAllowed", "GET, PUT, PATCH");
     assert_eq!(owner.exported(), before);
 }
 
@@ -105,8 +105,8 @@ fn deleting_an_endpoint_never_sends_a_private_name_the_direct_way() {
     let api = Api::start(&owner, &[]);
     let (azure, server) =
         (Azure::as_role(&api, "admin"), json!({"targetServerAzureResourceId": format!("{SERVERS}/inner")}));
-    azure.put("/privateEndpoints/door", server.clone()).is_refused("define it in a fleet file");
+    azure.put("/privateEndpoints/door", server.clone()).refused_for("define it in a fleet file");
     assert_eq!([(); 2].map(|()| azure.put("/privateEndpoints/GATE", server.clone()).status), [201, 200]);
-    azure.ask("DELETE", "/privateEndpoints/gate").is_refused("server inner uses it");
+    azure.ask("DELETE", "/privateEndpoints/gate").refused_for("server inner uses it");
     assert_eq!(owner.exported()["servers"]["inner"]["private_endpoint"], "gate");
 }

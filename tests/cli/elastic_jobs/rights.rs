@@ -30,11 +30,11 @@ fn every_azure_route_admits_its_role_and_no_lesser_one() {
     for route in ROUTES {
         let (method, path) = (route.method, format!("{SCOPE}{}", route.path).replace(['{', '}'], ""));
         let least = ROLES.iter().position(|role| *role == least_role(method, &path)).unwrap();
-        api.send("", method, &path, &[]).is_error(401, "AuthenticationFailed", "give a token");
+        api.send("", method, &path, &[]).fails(401, "AuthenticationFailed", "give a token");
         for (rank, token) in tokens.iter().enumerate() {
             let answer = api.send(token, method, &path, &[]);
             if rank < least {
-                answer.is_error(403, "AuthorizationFailed", ROLES[least]);
+                answer.fails(403, "AuthorizationFailed", ROLES[least]);
                 refusals += 1;
             } else {
                 assert!([200, 201, 204, 400, 404].contains(&answer.status), "{method} {path}: {}", answer.body);
@@ -90,9 +90,9 @@ fn neither_interface_lets_an_editor_send_a_password_to_a_server_of_their_own() {
         ("/jobs/secret/steps/only", azure_step(&masked, json!({}))),
         ("/credentials/fleet", json!({"username": "fleet", "password": PASSWORD})),
     ] {
-        editor.put(path, properties).is_error(403, "AuthorizationFailed", "role admin");
+        editor.put(path, properties).fails(403, "AuthorizationFailed", "role admin");
     }
-    editor.put("/jobs/plain/steps/copy", azure_step(&masked, json!({}))).is_refused("masked");
+    editor.put("/jobs/plain/steps/copy", azure_step(&masked, json!({}))).refused_for("masked");
     editor.ask("DELETE", "/jobs/secret").is(403);
     for sql in [
         format!("exec jobs.sp_add_target_group_member 'tenants', 'Include', 'SqlServer', 'fleet', '{host}'"),
@@ -130,7 +130,7 @@ fn a_limited_token_has_only_its_workspaces_on_azures_paths() {
     for path in ["/jobs/theirs", "/jobs/theirs/steps", &format!("/jobs/ours/executions/{theirs}")] {
         editor.ask("GET", path).is(404);
     }
-    editor.put("/jobs/THEIRS", json!({})).is_refused("already");
+    editor.put("/jobs/THEIRS", json!({})).refused_for("already");
     editor.put("/jobs/theirs/steps/s", azure_step("select 1", json!({}))).is(404);
     editor.ask("DELETE", "/jobs/theirs").is(204);
     assert_eq!(owner.exported()["jobs"]["theirs"], saved["jobs"]["theirs"]);
