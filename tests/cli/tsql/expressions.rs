@@ -69,7 +69,7 @@ fn an_expression_has_one_value_wherever_it_is_computed() {
                 expected.push((text, value));
             }
         }
-        let printed = site.user.tsql(&script).ok().err;
+        let printed = site.user.run_tsql(&script).ok().err;
         assert_eq!(printed.lines().count(), expected.len());
         let wrong = Vec::from_iter(printed.lines().zip(expected).filter(|(printed, (_, value))| printed != value));
         assert!(wrong.is_empty(), "on PostgreSQL: {}\n{wrong:#?}", site.is_postgres);

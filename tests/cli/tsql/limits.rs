@@ -32,7 +32,7 @@ fn past_a_limit_comes_an_error_that_no_catch_gets() {
         (format!("PRINT '{}'", "x".repeat(16 << 20)), "larger than 16 MiB"),
     ];
     for (batch, words) in cases {
-        let ran = editor.tsql(&format!("BEGIN TRY {batch} END TRY BEGIN CATCH PRINT 'caught' END CATCH"));
+        let ran = editor.run_tsql(&format!("BEGIN TRY {batch} END TRY BEGIN CATCH PRINT 'caught' END CATCH"));
         assert!(!ran.says("error 8623 on line 1").says(words).err.contains("caught"));
     }
     assert_eq!(editor.rows("SELECT 1"), ["1"]);

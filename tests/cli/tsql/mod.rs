@@ -13,14 +13,14 @@ use crate::harness::{Ran, User};
 
 impl User {
     /// It goes on after errors, as a session over TDS does.
-    pub fn tsql(&self, script: &str) -> Ran {
+    pub fn run_tsql(&self, script: &str) -> Ran {
         self.run(&["tsql", "--keep-going", "--format", "csv", self.write("script.sql", script)])
     }
 
     /// Of one result, each as a line of CSV.
     #[track_caller]
     pub fn rows(&self, query: &str) -> Vec<String> {
-        self.tsql(query).ok().out.lines().skip(1).map(str::to_owned).collect()
+        self.run_tsql(query).ok().out.lines().skip(1).map(str::to_owned).collect()
     }
 
     /// What the script prints, with each error as its number and line, such as `8134@2`.
@@ -29,6 +29,6 @@ impl User {
             Some((place, _)) => place.replace(" on line ", "@"),
             None => line.to_owned(),
         };
-        Vec::from_iter(self.tsql(script).err.lines().map(short)).join(" ")
+        Vec::from_iter(self.run_tsql(script).err.lines().map(short)).join(" ")
     }
 }

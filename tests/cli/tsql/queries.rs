@@ -41,7 +41,7 @@ pub const QUERIES: &[(&str, &str)] = &[
 #[test]
 fn queries_mean_what_they_mean_in_sql_server() {
     on_both(|site| {
-        site.user.tsql(JOBS).ok();
+        site.user.run_tsql(JOBS).ok();
         let answers = QUERIES.iter().map(|(query, rows)| (query, rows, site.user.rows(query).join(" ")));
         let wrong = Vec::from_iter(answers.filter(|(_, expected, rows)| *expected != rows));
         assert!(wrong.is_empty(), "on PostgreSQL: {}\n{wrong:#?}", site.is_postgres);

@@ -35,9 +35,9 @@ fn a_reader_selects_from_the_views_and_does_nothing_else() {
             "sqlite_master",
             "visible_jobs",
         ] {
-            reader.tsql(&format!("SELECT * FROM {private}")).exits(2).says("there is no view");
+            reader.run_tsql(&format!("SELECT * FROM {private}")).exits(2).says("there is no view");
         }
-        reader.tsql("SELECT folded_name FROM jobs.job_executions").exits(2).says("there is no column");
+        reader.run_tsql("SELECT folded_name FROM jobs.job_executions").exits(2).says("there is no column");
         let names = "SELECT [x\" from tokens --].job_name AS [' or 1] FROM jobs.jobs [x\" from tokens --] ORDER BY 1";
         assert_eq!(reader.rows(names), ["bad", "good"]);
         assert_eq!((site.user.run(&["export"]).out, site.ids().len()), (before, 1));

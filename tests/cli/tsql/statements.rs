@@ -123,7 +123,7 @@ fn what_is_unsupported_is_refused_by_its_line_and_nothing_runs() {
         ("PRINT 'open", "never closed"),
         (":connect other", ":connect"),
     ] {
-        let ran = user.tsql(&format!("DECLARE @earlier int EXEC jobs.sp_add_job 'first'\nGO\n\n{statement}\n"));
+        let ran = user.run_tsql(&format!("DECLARE @earlier int EXEC jobs.sp_add_job 'first'\nGO\n\n{statement}\n"));
         assert!(!ran.exits(2).says("on line 4: ").says(words).err.contains("hunter2"));
     }
     assert!(user.rows("SELECT * FROM jobs.jobs").is_empty());
@@ -136,11 +136,11 @@ fn a_rollback_succeeds_only_where_nothing_has_changed() {
         "2 0 3902@1",
     )]);
     let user = User::new();
-    let ran = user.tsql("BEGIN TRAN EXEC jobs.sp_add_job 'a'\nROLLBACK\nROLLBACK\nCOMMIT").exits(1);
+    let ran = user.run_tsql("BEGIN TRAN EXEC jobs.sp_add_job 'a'\nROLLBACK\nROLLBACK\nCOMMIT").exits(1);
     ran.says("took effect at once").says("line 2: nothing is rolled back").says("line 3: nothing is rolled back");
-    user.tsql("SET XACT_ABORT ON BEGIN TRAN EXEC jobs.sp_add_job 'b' EXEC jobs.sp_add_job 'b' COMMIT")
+    user.run_tsql("SET XACT_ABORT ON BEGIN TRAN EXEC jobs.sp_add_job 'b' EXEC jobs.sp_add_job 'b' COMMIT")
         .says("undoes sp_add_job");
-    user.tsql("SET IMPLICIT_TRANSACTIONS ON EXEC jobs.sp_add_job 'c'").exits(1).says("left open");
-    user.tsql("BEGIN TRAN EXEC jobs.sp_add_job 'd' COMMIT").ok();
+    user.run_tsql("SET IMPLICIT_TRANSACTIONS ON EXEC jobs.sp_add_job 'c'").exits(1).says("left open");
+    user.run_tsql("BEGIN TRAN EXEC jobs.sp_add_job 'd' COMMIT").ok();
     assert_eq!(user.rows("SELECT job_name FROM jobs.jobs ORDER BY 1"), ["a", "b", "c", "d"]);
 }
