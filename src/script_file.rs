@@ -25,15 +25,20 @@ impl ScriptArgs {
     }
 
     pub fn variables(&self) -> Result<BTreeMap<String, String>> {
-        let mut variables = BTreeMap::new();
-        for assignment in &self.variables {
-            let (name, value) = assignment.split_once('=').context("--var takes NAME=VALUE")?;
-            if variables.insert(name.to_ascii_lowercase(), value.to_owned()).is_some() {
-                bail!("--var {name} is given twice; keep one");
-            }
-        }
-        Ok(variables)
+        variables(&self.variables)
     }
+}
+
+/// By their names in lower case.
+pub fn variables(assignments: &[String]) -> Result<BTreeMap<String, String>> {
+    let mut variables = BTreeMap::new();
+    for assignment in assignments {
+        let (name, value) = assignment.split_once('=').context("--var takes NAME=VALUE")?;
+        if variables.insert(name.to_ascii_lowercase(), value.to_owned()).is_some() {
+            bail!("--var {name} is given twice; keep one");
+        }
+    }
+    Ok(variables)
 }
 
 pub fn read(path: &Path, encoding: Option<&str>) -> Result<Script> {

@@ -19,6 +19,9 @@ pub struct TsqlArgs {
     /// The file's encoding, such as windows-1252 [default: UTF-8, or what its byte-order mark says]
     #[arg(long, conflicts_with = "query")]
     pub encoding: Option<String>,
+    /// The text that takes the place of $(NAME), as in sqlcmd. May be repeated
+    #[arg(short, long = "var", value_name = "NAME=VALUE")]
+    pub variables: Vec<String>,
     /// Go on after an error, as SQL Server does
     #[arg(long)]
     pub keep_going: bool,

@@ -6,6 +6,7 @@ use std::io;
 use anyhow::anyhow;
 use serde_json::Value as Json;
 use sqlfleet_azure::tsql::script::{self, Ending, Event};
+use sqlfleet_core::script::substitute;
 use sqlfleet_core::value::Value;
 use sqlfleet_engine::CancellationToken;
 use sqlfleet_engine::output::Visit;
@@ -33,6 +34,7 @@ pub fn tsql(context: &Context, args: TsqlArgs) -> Outcome {
         Some(path) => script_file::read(&path, args.encoding.as_deref())?.text,
         None => args.query.unwrap_or_default(),
     };
+    let text = substitute(text.into(), script_file::variables(&args.variables)?.into_iter().collect())?.to_string();
     let (backend, cancel) = (context.backend()?, CancellationToken::new());
     let (mut printer, mut failure) = (Printer { context, result: None, has_printed: false, ending: None }, None);
     let mut tell = |event| {

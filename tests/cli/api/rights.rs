@@ -14,7 +14,7 @@ const ROLES: [&str; 4] = ["reader", "operator", "editor", "admin"];
 const LEAST_ROLES: [&[&str]; 3] = [
     &["Export", "ListJobs", "ListEndpoints", "GetJob", "ListExecutions", "GetExecution", "GetSummary", "ListTargets", "ListAgents", "WhoAmI",
       "GetEvents", "GetOpenApi", "GetRetention", "ListCapacities", "GetCapacity", "ListTimepoints", "GetTimepoint",
-      "ListCharges", "ListCapacityEvents", "ListRejections", "GetMetrics", "ListAlerts"],
+      "ListCharges", "ListCapacityEvents", "ListRejections", "GetMetrics", "ListAlerts", "RunTsql"],
     &["StartJob", "EnableJob", "DisableJob", "Cancel", "PreviewRetry", "Retry", "PreviewTargets", "CheckTargets",
       "PauseSchedules", "ResumeSchedules"],
     &["Apply", "DeleteJob", "RunScript", "GetResult", "GetRows"],

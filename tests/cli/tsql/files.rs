@@ -12,6 +12,7 @@ fn a_file_from_windows_runs_and_stops_at_its_first_error() {
     let file = user.write("setup.sql", Vec::from_iter(script.encode_utf16().flat_map(u16::to_le_bytes)));
     assert!(!user.run(&["tsql", "-i", file]).exits(1).says("error 50000 on line 4: ").err.contains("last"));
     assert_eq!(user.rows("SELECT job_name FROM jobs.jobs"), ["é"]);
+    user.run(&["tsql", "-Q", "PRINT '$(Who), $(step_id)'", "-v", "who=you"]).ok().says("you, $(step_id)");
     user.run(&["tsql", "absent.sql"]).exits(2).says("absent.sql can't be read");
 }
 

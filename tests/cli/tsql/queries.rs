@@ -35,6 +35,7 @@ pub const QUERIES: &[(&str, &str)] = &[
     ("SELECT SUM(retry_attempts) OVER (ORDER BY step_id), LAG(step_name) OVER (ORDER BY step_id) FROM jobs.jobsteps ORDER BY step_id", "2, 7,one"),
     ("SELECT step_id FROM jobs.jobsteps UNION SELECT '2' UNION ALL SELECT TOP 1 1 FROM jobs.jobs ORDER BY step_id", "1 1 2"),
     ("SELECT step_id FROM jobs.jobstep_versions ORDER BY step_id DESC OFFSET 1 ROW FETCH NEXT 1 ROWS ONLY", "1"),
+    ("SELECT 1 a, 1 b UNION SELECT 2, 0 ORDER BY b", "2,0 1,1"),
     ("DECLARE @name sysname SELECT COUNT(*) FROM jobs.jobs WHERE @name IS NULL OR job_name = @name", "3"),
 ];
 

@@ -81,9 +81,12 @@ fn a_waiting_script_ends_with_its_token_or_its_client() {
         wait_until("the script has begun", || owner.run(&["job", "show", name]).code == 0);
         running
     };
-    let running = waiting("a");
-    running.signal("INT");
-    running.finish().exits(130).says("Stopped");
+    // An agent runs only 32 at once.
+    for number in 0..33 {
+        let running = waiting(&format!("a{number}"));
+        running.signal("INT");
+        running.finish().exits(130).says("Stopped");
+    }
     let running = waiting("b");
     owner.run(&["token", "revoke", "editor"]).ok();
     running.finish().exits(1).says("revoked");

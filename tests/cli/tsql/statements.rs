@@ -121,10 +121,13 @@ fn what_is_unsupported_is_refused_by_its_line_and_nothing_runs() {
         ("IF 1 = 2; PRINT 1", "a statement"),
         ("GOTO nowhere", "no label"),
         ("PRINT 'open", "never closed"),
+        ("PRINT '$(Password)'", "$(Password) has no value"),
+        ("SELECT COUNT(*) FROM jobs.jobs GROUP BY 1", "no positions"),
+        ("SELECT * FROM jobs.jobs ORDER BY 'job_name'", "ORDER BY"),
         (":connect other", ":connect"),
     ] {
         let ran = user.run_tsql(&format!("DECLARE @earlier int EXEC jobs.sp_add_job 'first'\nGO\n\n{statement}\n"));
-        assert!(!ran.exits(2).says("on line 4: ").says(words).err.contains("hunter2"));
+        assert!(!ran.exits(2).says("line 4: ").says(words).err.contains("hunter2"));
     }
     assert!(user.rows("SELECT * FROM jobs.jobs").is_empty());
 }

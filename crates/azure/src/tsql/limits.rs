@@ -25,7 +25,7 @@ pub const TEXT_BYTES: usize = 16 << 20;
 /// In all variables, and again in all that one statement computes.
 pub const ALL_TEXT_BYTES: usize = 128 << 20;
 
-/// What loops may do without a pause. An operand, an operator and 256 bytes of text each take one step, and a second of
+/// What a loop may do without a pause. An operand, an operator and 256 bytes of text each take one step, and a second of
 /// `WAITFOR` gives all back.
 pub const STEPS: usize = 5_000_000;
 pub const STEPS_OF_A_QUERY: usize = 200;

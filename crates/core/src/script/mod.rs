@@ -18,7 +18,7 @@ use std::sync::Arc;
 
 pub use error::{Problem, ScriptError};
 pub use postgres::quote as quote_for_postgres;
-pub use tsql::{ClientBatch, client_batches, quote as quote_for_mssql};
+pub use tsql::{ClientBatch, client_batches, quote as quote_for_mssql, substitute};
 pub use variables::{Bindings, Literal, Variables};
 
 use crate::Engine;
@@ -107,7 +107,7 @@ impl Script {
             return Err(ScriptError::at(&text, offset, Problem::Nul));
         }
         let text = match engine {
-            Engine::Mssql => tsql::substitute(text)?,
+            Engine::Mssql => tsql::substitute(text, Default::default())?,
             // Their clients read by line, so a string over several lines loses the returns of a Windows file.
             Engine::Mysql | Engine::Sqlite if text.contains("\r\n") => text.replace("\r\n", "\n").into(),
             _ => text,

@@ -24,6 +24,8 @@ pub struct Bound {
     pub names: Vec<String>,
     /// The variable that each column is assigned to, if the query assigns.
     pub targets: Vec<usize>,
+    /// For each key of the order, which column it is, if any.
+    ordered_by: Vec<Option<usize>>,
 }
 
 /// Positions among a query's columns, each with whether it descends.
@@ -66,7 +68,7 @@ impl Binder {
         self.clauses(&mut bound, select, order).map_err(|fault| fault.at(select.line))?;
         self.scopes.pop();
         if select.is_distinct {
-            let order = take_order(&mut bound.query)?;
+            let order = bound.take_order()?;
             bound.query = self.over(outer_id, vec![bound.query], true, order)?;
         }
         bound.query.top = self.row_count(&select.top)?;
@@ -79,6 +81,9 @@ impl Binder {
         }
         bound.query.filter = select.filter.as_ref().map(|filter| self.condition(filter)).transpose()?;
         bound.query.groups = self.values(&select.groups)?;
+        if bound.query.groups.iter().any(|key| key.depends_on.is_none()) {
+            return Err(Fault::new(164, "each key of GROUP BY needs a column; it takes no positions"));
+        }
         self.allow(Allowed::Aggregates);
         bound.query.having = select.having.as_ref().map(|having| self.condition(having)).transpose()?;
         self.allow(Allowed::Windows);
@@ -90,7 +95,12 @@ impl Binder {
             return Err(Fault::new(141, "a SELECT either assigns to variables or returns rows"));
         }
         for Order { key, is_descending } in order {
-            let key = self.order_key(bound, key).map_err(|fault| fault.at(key.line))?;
+            let named = self.named_column(bound, key).map_err(|fault| fault.at(key.line))?;
+            let key = match named {
+                Some(position) => self.copy(&bound.query.columns[position])?,
+                None => self.value(key)?,
+            };
+            bound.ordered_by.push(named.or_else(|| bound.query.columns.iter().position(|column| *column == key)));
             bound.query.order.push((key, *is_descending));
         }
         let (query, scope) = (&mut bound.query, self.scopes.last().expect("a query is being bound"));
@@ -122,24 +132,25 @@ impl Binder {
         if bound.names.len() > limits::COLUMNS { Err(too_wide()) } else { Ok(()) }
     }
 
-    /// A position, a selected column's name, or else any value.
-    fn order_key(&mut self, Bound { query, names, .. }: &Bound, key: &Expression) -> Result<Node> {
+    /// The column that a key of the order stands for by its position or its name.
+    fn named_column(&mut self, Bound { query, names, .. }: &Bound, key: &Expression) -> Result<Option<usize>> {
+        self.count(names.len() / COLUMNS_PER_NODE)?;
         match &key.form {
-            Form::Literal(Value::Int(position), _) => {
-                let column = (*position as usize).checked_sub(1).and_then(|index| query.columns.get(index));
-                self.copy(column.ok_or_else(|| Fault::new(108, format_args!("there is no column {position}")))?)
+            Form::Literal(Value::Int(position), _) if (1..=names.len()).contains(&(*position as usize)) => {
+                Ok(Some(*position as usize - 1))
             }
+            // Such as a name in single quotes, which would sort by nothing.
+            Form::Literal(..) => Err(Fault::new(108, "this constant in ORDER BY is no column's position")),
             Form::Name(parts) if parts.len() == 1 => {
                 let name = folded(&parts[0]);
-                self.count(names.len() / COLUMNS_PER_NODE)?;
-                let mut found = names.iter().zip(&query.columns).filter(|(own, _)| is_called(own, &name));
-                let Some((_, column)) = found.next() else { return self.value(key) };
-                if found.any(|(_, other)| other != column) {
+                let mut found = (0..names.len()).filter(|index| is_called(&names[*index], &name));
+                let Some(first) = found.next() else { return Ok(None) };
+                if found.any(|other| query.columns[other] != query.columns[first]) {
                     return Err(Fault::new(209, format_args!("several columns are called {name}")));
                 }
-                self.copy(column)
+                Ok(Some(first))
             }
-            _ => self.value(key),
+            _ => Ok(None),
         }
     }
 
@@ -154,7 +165,7 @@ impl Binder {
         if rest.len() >= limits::UNIONS {
             return Err(Fault::limit(format_args!("a UNION has at most {} parts", limits::UNIONS)));
         }
-        let (order, mut parts) = (take_order(&mut first.query)?, vec![std::mem::take(&mut first.query)]);
+        let (order, mut parts) = (first.take_order()?, vec![std::mem::take(&mut first.query)]);
         for (_, select) in rest {
             let part = self.select(select, &[])?;
             if part.names.len() != first.names.len() || !part.targets.is_empty() || !first.targets.is_empty() {
@@ -195,12 +206,14 @@ impl Binder {
     }
 }
 
-fn take_order(query: &mut Query) -> Result<Positions> {
-    let unselected = || Fault::new(145, "with DISTINCT or UNION, ORDER BY takes only columns that are selected");
-    let position = |(key, is_descending)| {
-        Ok((query.columns.iter().position(|column| *column == key).ok_or_else(unselected)?, is_descending))
-    };
-    std::mem::take(&mut query.order).into_iter().map(position).collect()
+impl Bound {
+    fn take_order(&mut self) -> Result<Positions> {
+        let keys = self.ordered_by.iter().zip(std::mem::take(&mut self.query.order));
+        let positions: Option<_> =
+            keys.map(|(position, (_, is_descending))| Some(((*position)?, is_descending))).collect();
+        positions
+            .ok_or_else(|| Fault::new(145, "with DISTINCT or UNION, ORDER BY takes only columns that are selected"))
+    }
 }
 
 fn too_wide() -> Fault {

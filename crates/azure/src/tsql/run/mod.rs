@@ -26,6 +26,7 @@ pub use calls::Given;
 pub use cursors::Cursor;
 pub use transaction::Transaction;
 
+const BYTES_COMPILED_PER_STEP: usize = 4;
 const BETWEEN_TOKEN_CHECKS: Duration = Duration::from_secs(1);
 
 /// One request's run, through all the batches that it nests.
@@ -70,7 +71,7 @@ impl<'a, 'b> Machine<'a, 'b> {
             return Err(Fault::limit(format_args!("EXEC is nested more than {} deep", limits::DYNAMIC_NESTING)));
         }
         if self.frame.depth > 0 {
-            self.steps += text.len();
+            self.steps += text.len() / BYTES_COMPILED_PER_STEP;
             self.check_steps()?;
         }
         let outer_line = self.frame.line;
@@ -110,8 +111,12 @@ impl<'a, 'b> Machine<'a, 'b> {
     }
 
     fn run(&mut self, program: &Program, outer: &Frame) -> Result<()> {
-        let mut position = 0;
+        let (mut position, mut furthest) = (0, 0);
         while let Some(instruction) = program.instructions.get(position) {
+            // What has led to a new statement was not endless.
+            if position > furthest && outer.depth == 0 {
+                (furthest, self.steps) = (position, 0);
+            }
             self.frame.line = if outer.line > 0 { outer.line } else { instruction.line };
             self.frame.is_guarded = outer.is_guarded || instruction.guarded_by.is_some();
             self.frame.handles = instruction.handles;

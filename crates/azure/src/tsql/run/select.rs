@@ -28,7 +28,7 @@ pub struct Fetch {
 
 impl Machine<'_, '_> {
     /// Returns the number of rows.
-    pub(super) fn select(&mut self, Bound { query, names, targets }: &Bound) -> Result<u64> {
+    pub(super) fn select(&mut self, Bound { query, names, targets, .. }: &Bound) -> Result<u64> {
         let mut fetch = self.fetch(query)?;
         if targets.is_empty() {
             let column =

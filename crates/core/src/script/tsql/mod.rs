@@ -7,8 +7,8 @@ use std::ops::Range;
 
 use super::builder::Builder;
 use super::error::Breach;
-use super::lexer::{Lexer, Syntax, Token, is_word_byte};
-use super::{Extra, Problem, ScriptError};
+use super::lexer::{Lexer, Syntax, Token, is_word_byte, variable_name};
+use super::{Extra, Problem, ScriptError, Variables};
 use shape::Shape;
 pub use sqlcmd::substitute;
 
@@ -58,11 +58,17 @@ pub struct ClientBatch {
     pub times: u32,
 }
 
-/// For a script that is not for targets, so that no rule applies and `$(name)` is only what `:setvar` defines.
+/// For a script that is not for targets, so that no rule applies. A step's own variables are left for it.
 pub fn client_batches(text: &str) -> Result<Vec<ClientBatch>, ScriptError> {
-    let text = substitute(text.into())?;
+    let text = substitute(text.into(), Default::default())?;
+    let built_in = Variables::new([])?;
     let (mut lexer, mut batches, mut start, mut line) = (Lexer::new(&text, SYNTAX), Vec::new(), 0, 1);
     while let Some((token, starts_line)) = sqlcmd::next_token(&mut lexer)? {
+        let mut names = token.text.match_indices("$(").filter_map(|(at, _)| variable_name(&token.text[at..]));
+        if let Some(name) = names.find(|name| !built_in.knows(name)) {
+            let why = format!("$({name}) has no value; give it one with --var {name}=… or :setvar");
+            return Err(lexer.error(token.start, Problem::Dialect(why)));
+        }
         if starts_line && let Some(times) = sqlcmd::go(&mut lexer, token)? {
             batches.push(ClientBatch { text: text[start..token.start].to_owned(), line, times });
             line += super::line_breaks(&text.as_bytes()[start..lexer.position]);

@@ -57,9 +57,10 @@ fn command_at<'a>(text: &'a str, token: Token<'_>) -> Option<&'a str> {
 }
 
 /// Carries out the `:setvar` lines, and leaves them empty. No value holds a line break, so every line keeps its number.
-pub fn substitute(text: Arc<str>) -> Result<Arc<str>, ScriptError> {
+/// `values` has those that are set from the start, by names in lower case.
+pub fn substitute(text: Arc<str>, mut values: HashMap<String, String>) -> Result<Arc<str>, ScriptError> {
     let mut lexer = Lexer::new(&text, SYNTAX);
-    let (mut values, mut result, mut copied_to) = (HashMap::new(), String::new(), 0);
+    let (mut result, mut copied_to) = (String::new(), 0);
     while let Some((token, starts_line)) = next_token(&mut lexer)? {
         if !starts_line || !matches!(token.kind, TokenKind::Symbol(_)) {
             continue;
@@ -81,7 +82,7 @@ pub fn substitute(text: Arc<str>) -> Result<Arc<str>, ScriptError> {
             (name, None) => values.remove(&name),
         };
     }
-    if copied_to == 0 {
+    if copied_to == 0 && values.is_empty() {
         return Ok(text);
     }
     expand(&text[copied_to..], &values, &mut result)?;
