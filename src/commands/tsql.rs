@@ -9,6 +9,7 @@ use sqlfleet_azure::tsql::script::{self, Ending, Event};
 use sqlfleet_core::script::substitute;
 use sqlfleet_core::value::Value;
 use sqlfleet_engine::CancellationToken;
+use sqlfleet_engine::operations::ListAgents;
 use sqlfleet_engine::output::Visit;
 use sqlfleet_engine::views::{Datum, Spool};
 use tokio::task::block_in_place;
@@ -36,6 +37,12 @@ pub fn tsql(context: &Context, args: TsqlArgs) -> Outcome {
     };
     let text = substitute(text.into(), script_file::variables(&args.variables)?.into_iter().collect())?.to_string();
     let (backend, cancel) = (context.backend()?, CancellationToken::new());
+    // Said first, since the script may go on to wait for its job.
+    if text.to_ascii_lowercase().contains("sp_start_job")
+        && backend.perform(ListAgents {}).is_ok_and(|list| list.agents.is_empty())
+    {
+        say("No agent is running, so what the script starts waits for `sqlfleet agent`.");
+    }
     let (mut printer, mut failure) = (Printer { context, result: None, has_printed: false, ending: None }, None);
     let mut tell = |event| {
         if failure.is_none() {

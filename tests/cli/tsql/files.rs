@@ -13,6 +13,7 @@ fn a_file_from_windows_runs_and_stops_at_its_first_error() {
     assert!(!user.run(&["tsql", "-i", file]).exits(1).says("error 50000 on line 4: ").err.contains("last"));
     assert_eq!(user.rows("SELECT job_name FROM jobs.jobs"), ["é"]);
     user.run(&["tsql", "-Q", "PRINT '$(Who), $(step_id)'", "-v", "who=you"]).ok().says("you, $(step_id)");
+    user.run_tsql("EXEC jobs.sp_start_job N'é'").says("No agent is running");
     user.run(&["tsql", "absent.sql"]).exits(2).says("absent.sql can't be read");
 }
 

@@ -47,7 +47,7 @@ pub const ERRORS: &[(&str, &str)] = &[
     ("SET XACT_ABORT ON RAISERROR ('r', 16, 1) PRINT 1 / 0 PRINT 2", "50000@1 8134@1"),
     ("RAISERROR ('%d%% of %s', 10, 1, 5, 'x') WITH NOWAIT; THROW 51000, 'stop', 1 PRINT 1", "5% of x 51000@1"),
     (
-        "BEGIN TRY BEGIN TRY\nEXEC jobs.sp_start_job 'absent' PRINT 'a' END TRY BEGIN CATCH PRINT ERROR_LINE(); THROW END CATCH \
+        "BEGIN TRY BEGIN TRY\nEXEC jobs.sp_delete_job 'absent' PRINT 'a' END TRY BEGIN CATCH PRINT ERROR_LINE(); THROW END CATCH \
          END TRY BEGIN CATCH PRINT ERROR_NUMBER() END CATCH PRINT ISNULL(ERROR_NUMBER(), 0)",
         "2 50000 0",
     ),

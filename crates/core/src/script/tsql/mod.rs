@@ -65,7 +65,7 @@ pub fn client_batches(text: &str) -> Result<Vec<ClientBatch>, ScriptError> {
     let (mut lexer, mut batches, mut start, mut line) = (Lexer::new(&text, SYNTAX), Vec::new(), 0, 1);
     while let Some((token, starts_line)) = sqlcmd::next_token(&mut lexer)? {
         let mut names = token.text.match_indices("$(").filter_map(|(at, _)| variable_name(&token.text[at..]));
-        if let Some(name) = names.find(|name| !built_in.knows(name)) {
+        if let Some(name) = names.find(|name| !built_in.knows(name)).filter(|_| !is_a_command(&text[..token.start])) {
             let why = format!("$({name}) has no value; give it one with --var {name}=… or :setvar");
             return Err(lexer.error(token.start, Problem::Dialect(why)));
         }
@@ -77,6 +77,12 @@ pub fn client_batches(text: &str) -> Result<Vec<ClientBatch>, ScriptError> {
     }
     batches.push(ClientBatch { text: text[start..].to_owned(), line, times: 1 });
     Ok(batches)
+}
+
+/// Whether a step's script comes next, whose variables are checked when the step is saved.
+fn is_a_command(before: &str) -> bool {
+    let name = before.trim_end_matches(['N', 'n']).trim_end().strip_suffix('=').unwrap_or_default().trim_end();
+    name.rsplit_once('@').is_some_and(|(_, name)| name.eq_ignore_ascii_case("command"))
 }
 
 /// The token in lower case, or nothing if it can't be a keyword. `@` and `#` are letters in T-SQL, and a number needs
