@@ -49,6 +49,8 @@ fn queries_mean_what_they_mean_in_sql_server() {
         let several = "SELECT (SELECT step_id FROM jobs.jobsteps s WHERE s.job_id = j.job_id) FROM jobs.jobs j\n\
                        PRINT (SELECT step_id FROM jobs.jobsteps)\nSELECT * FROM jobs.jobs ORDER BY NEWID()";
         assert_eq!(site.user.transcript(several), "512@1 512@2 40517@3");
+        let unequal = "SELECT COUNT(*) FROM jobs.jobsteps s FULL JOIN jobs.jobs j ON s.job_version < j.job_version";
+        assert_eq!(site.user.transcript(unequal), if site.is_postgres { "40517@1" } else { "" });
     });
 }
 

@@ -87,7 +87,9 @@ impl Drop for PostgresReader {
 impl From<postgres::Error> for ReadError {
     fn from(error: postgres::Error) -> Self {
         match error.as_db_error().map(|error| (error.code().code(), error.message())) {
-            Some((code, message)) if code.starts_with("21") || code.starts_with("22") => {
+            Some((code, message))
+                if code.starts_with("21") || code.starts_with("22") || message.contains("FULL JOIN") =>
+            {
                 Self::Value(code.to_owned(), message.to_owned())
             }
             Some(("42P01", _)) => StoreError::Failed("it has no views; `sqlfleet doctor` says why".to_owned()).into(),

@@ -163,6 +163,9 @@ impl From<ReadError> for Fault {
             ReadError::TooLarge | ReadError::Refused(_) => Self::limit(error),
             ReadError::Value(code, message) => match code.as_str() {
                 "21000" => Self::several_rows(),
+                "0A000" => {
+                    Self::unsupported("with a PostgreSQL job database, a FULL JOIN needs `=` between its two sides")
+                }
                 "22012" => Self::division_by_zero(),
                 "22003" => Self::overflow("its type"),
                 _ => Self::new(245, message),
