@@ -45,12 +45,14 @@ impl Flavor {
                 format!(r"(replace({text}, E'\\u0000', E'\\ufffd')::json #>> '{{{}}}')", path.join(","))
             }
             // After `cross join`, it is read through its key. Left alone, both planners scan it whole for a day's steps.
-            (Sqlite, ["step_by_step", table, _]) => (*table).to_owned(),
+            (Sqlite, ["step_by_step", table, alias, steps]) => {
+                format!("{table} {alias} on {alias}.step_key = {steps}.step_key")
+            }
             // Every row is in this range, which PostgreSQL takes for a narrow one. Expecting an average job's executions
             // and an average step's targets, it would spend a second on compiling the plan.
-            (Postgres, ["step_by_step", table, steps]) => format!(
+            (Postgres, ["step_by_step", table, alias, steps]) => format!(
                 "lateral (select * from {table} where step_key = {steps}.step_key
-                          and ordinal between (select {}) and (select {}) offset 0)",
+                          and ordinal between (select {}) and (select {}) offset 0) {alias}",
                 i64::MIN + 1,
                 i64::MAX
             ),

@@ -26,8 +26,8 @@ select execution_end_time, job_execution_id, job_name, job_id, job_version, step
     case when database_name is null then 'SqlServer' else 'SqlDatabase' end as target_type,
     v.name as server_name, database_name, coalesce(place, unlisted) as place, effect,
     execution_key, stored_id, stored_job_id, folded_name, workspace, stored_create_time
-from step_heads h cross join {step_by_step target_executions h} t cross join step_servers v
-where t.step_key = h.step_key and v.step_key = t.step_key and v.server_key = t.server_key
+from step_heads h cross join {step_by_step target_executions t h} cross join step_servers v
+where v.step_key = t.step_key and v.server_key = t.server_key
 union all
 select execution_end_time, job_execution_id, job_name, job_id, job_version, step_name, step_id, create_time,
     cast(case when agent is not null then 'InProgress' when retries > 0 then 'WaitingForRetry' else 'Created' end as text),
