@@ -22,6 +22,10 @@ const GUESTS_STOP_WITHIN: Duration = Duration::from_secs(15);
 pub fn serve(context: &Context, args: &AgentArgs) -> Outcome {
     let listener = listen(args)?;
     start_log(args.log_format);
+    serve_on(listener, context, args)
+}
+
+pub fn serve_on(listener: Listener, context: &Context, args: &AgentArgs) -> Outcome {
     let tds = listen_for_tds(args)?;
     let (service, shutdown) = (context.service()?, Shutdown::default());
     check_readiness(&service)?;
@@ -32,7 +36,10 @@ pub fn serve(context: &Context, args: &AgentArgs) -> Outcome {
     if let Some(token) = service.first_token()? {
         let what =
             "An admin's token, good for 24 hours and shown only this once. `sqlfleet token create` makes others.";
-        listing::to_stdout(|out| writeln!(out, "# {what}\nexport SQLFLEET_URL={url} SQLFLEET_TOKEN={token}"))?;
+        let page = format!("It also signs in to the web page, at {url}");
+        listing::to_stdout(|out| {
+            writeln!(out, "# {what}\n# {page}\nexport SQLFLEET_URL={url} SQLFLEET_TOKEN={token}")
+        })?;
     }
     // Threads of its own, so that no request holds up the dispatcher.
     let requests = Builder::new_multi_thread().thread_name("api").max_blocking_threads(4096).enable_all().build()?;
@@ -58,7 +65,7 @@ pub fn serve(context: &Context, args: &AgentArgs) -> Outcome {
     Ok(Exit::Success)
 }
 
-fn listen(args: &AgentArgs) -> Result<Listener> {
+pub fn listen(args: &AgentArgs) -> Result<Listener> {
     let tls = certificate(args)?;
     let Some(address) = args.listen else {
         // Another agent of this machine may have the usual port.

@@ -12,7 +12,7 @@ use percent_encoding::percent_decode_str;
 use serde::Serialize;
 use sqlfleet_engine::operations::{Caller, Method, Operation, Problem, Role, Route, Visitor, visit_all};
 
-use crate::{Api, azure, events, metrics, openapi, requests, rows, tsql};
+use crate::{Api, azure, events, metrics, openapi, page, requests, rows, session, tsql};
 
 pub const OPENAPI: Route = Route::new(Method::Get, "/v1/openapi.json", Role::Reader);
 
@@ -30,9 +30,10 @@ pub fn router(api: Arc<Api>) -> Router {
         .route(metrics::ROUTE.path, get(metrics::metrics))
         .route("/health", get(health))
         .route("/health/live", get("ok\n"))
+        .merge(page::routes().merge(session::routes()))
         .fallback(unknown)
         .method_not_allowed_fallback(wrong_method)
-        .layer(map_response(never_cached_or_sniffed))
+        .layer(map_response(not_cached_or_sniffed))
         .with_state(api)
 }
 
@@ -74,8 +75,8 @@ async fn health(State(api): State<Arc<Api>>) -> (StatusCode, &'static str) {
     if api.resident.is_healthy() { (StatusCode::OK, "ok\n") } else { (StatusCode::SERVICE_UNAVAILABLE, "stalled\n") }
 }
 
-async fn never_cached_or_sniffed(mut response: Response) -> Response {
-    response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+async fn not_cached_or_sniffed(mut response: Response) -> Response {
+    response.headers_mut().entry(header::CACHE_CONTROL).or_insert(HeaderValue::from_static("no-store"));
     response.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     response
 }
@@ -91,7 +92,8 @@ impl Api {
         let given = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
         let given = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
         let missing = "give a token, as `Authorization: Bearer …`; `sqlfleet token create` makes one";
-        let token = given.ok_or_else(|| refuse(missing))?.1.trim();
+        let token = given.map(|(_, token)| token.trim().to_owned()).or_else(|| session::token(headers));
+        let token = &token.ok_or_else(|| refuse(missing))?;
         self.caller(token)?.ok_or_else(|| refuse("the token is unknown, has expired or was revoked"))
     }
 }

@@ -86,6 +86,14 @@ impl Tally {
     }
 }
 
+#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    Active,
+    /// Or timed out.
+    Failed,
+}
+
 impl Store {
     /// The newest first: all or one job's, in all workspaces or in some, from the newest or from before a key's number.
     pub fn executions(
@@ -95,19 +103,40 @@ impl Store {
         before: Option<i64>,
         most: usize,
     ) -> Result<Vec<Execution>> {
+        self.executions_in(None, job, workspaces, before, most)
+    }
+
+    pub fn executions_in(
+        &self,
+        state: Option<State>,
+        job: Option<JobKey>,
+        workspaces: &[String],
+        before: Option<i64>,
+        most: usize,
+    ) -> Result<Vec<Execution>> {
         macro_rules! newest {
-            ($condition:literal) => {
-                concat!(
-                    "select execution_key from executions where execution_key < $1 and ",
+            ($condition:literal $(, $order:literal)?) => {
+ concat!(
+ "select execution_key from executions where execution_key < $1 and ",
                     $condition,
                     " and ($3 = '' or lower($3) <> replace(lower($3), $4 || lower(workspace) || $4, ''))
-                      order by execution_key desc limit $2"
+                      order by ",
+                    $($order,)?
+                    "execution_key desc limit $2"
                 )
             };
         }
         // No name holds a line break.
         let listed = String::from_iter(workspaces.iter().map(|name| format!("\n{name}\n")));
-        let sql = if job.is_some() { newest!("job_key = $5") } else { newest!("$5 is null") };
+        let sql = match (state, job) {
+            (None, None) => newest!("$5 is null"),
+            // With `=`, PostgreSQL may walk all executions by their key rather than use the index by job.
+            (None, Some(_)) => newest!("job_key >= $5 and (job_key, execution_key) < ($5, $1)", "job_key desc, "),
+            (Some(State::Failed), _) => newest!("lifecycle in ('Failed', 'TimedOut') and ($5 is null or job_key = $5)"),
+            (Some(State::Active), _) => {
+                newest!("execution_key in (select execution_key from open_steps) and ($5 is null or job_key = $5)")
+            }
+        };
         self.read(|tx| {
             let keys = tx.all(sql, params![before.unwrap_or(i64::MAX), most, listed, "\n", job], |row| row.get())?;
             keys.into_iter().map(|key| load(tx, key)).collect()

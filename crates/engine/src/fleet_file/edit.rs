@@ -137,7 +137,14 @@ impl Edit<'_> {
             ("jobs", changed(&self.saved.definitions.jobs, &self.wanted.jobs, export::job)),
         ];
         let root = Document::map(sections.map(|(key, entries)| (key, Some(Document::Map(entries))))).into();
-        FleetFile { name: String::new(), folder: "/".into(), root, scripts: Default::default(), problems: Vec::new() }
+        FleetFile {
+            based_on: Vec::new(),
+            name: String::new(),
+            folder: "/".into(),
+            root,
+            scripts: Default::default(),
+            problems: Vec::new(),
+        }
     }
 
     fn draft(&mut self) -> Result<Draft, Problem> {

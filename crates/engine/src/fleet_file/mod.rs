@@ -21,6 +21,7 @@ mod checks;
 mod debts;
 mod document;
 mod edit;
+mod editing;
 mod export;
 mod export_alerts;
 mod field;
@@ -39,6 +40,8 @@ pub use apply::{Action, Applied, ApplyError, ApplyOptions, Difference, starts_at
 pub use bundle::{Bundle, ScriptFile};
 pub use document::Document;
 pub use edit::Edit;
+pub use editing::{Editable, Seen};
+pub(crate) use editing::{difference_of_steps, fingerprint};
 pub use export::steps as steps_document;
 pub use problems::{Invalid, Problem};
 pub(crate) use rights::what_an_admin_granted;
@@ -85,6 +88,7 @@ pub struct FleetFile {
     scripts: ScriptFiles,
     /// Those that did not stop the parsing.
     problems: Vec<Problem>,
+    based_on: Vec<Seen>,
 }
 
 type ScriptFiles = HashMap<(String, Option<String>), Result<String, String>>;
@@ -96,6 +100,13 @@ impl FleetFile {
         let (root, problems) = parsed.map_err(|problems| Invalid::new(&name, problems))?;
         let script =
             |ScriptFile { file, encoding, text, error }| ((file, encoding), text.ok_or(error.unwrap_or_default()));
-        Ok(Self { name, folder, root, scripts: scripts.into_iter().map(script).collect(), problems })
+        Ok(Self {
+            name,
+            folder,
+            root,
+            scripts: scripts.into_iter().map(script).collect(),
+            problems,
+            based_on: Vec::new(),
+        })
     }
 }
