@@ -62,7 +62,13 @@ pub enum JobCommand {
         due: bool,
     },
     /// Delete a job, with its versions and its history
-    Delete(JobName),
+    Delete {
+        #[command(flatten)]
+        job: JobName,
+        /// Cancel its active executions first, and wait for their end
+        #[arg(long)]
+        force: bool,
+    },
 }
 
 #[derive(Args)]

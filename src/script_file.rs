@@ -25,21 +25,26 @@ impl ScriptArgs {
     }
 
     pub fn variables(&self) -> Result<BTreeMap<String, String>> {
-        let mut variables = BTreeMap::new();
-        for assignment in &self.variables {
-            let (name, value) = assignment.split_once('=').context("--var takes NAME=VALUE")?;
-            if variables.insert(name.to_ascii_lowercase(), value.to_owned()).is_some() {
-                bail!("--var {name} is given twice; keep one");
-            }
-        }
-        Ok(variables)
+        variables(&self.variables)
     }
+}
+
+/// By their names in lower case.
+pub fn variables(assignments: &[String]) -> Result<BTreeMap<String, String>> {
+    let mut variables = BTreeMap::new();
+    for assignment in assignments {
+        let (name, value) = assignment.split_once('=').context("--var takes NAME=VALUE")?;
+        if variables.insert(name.to_ascii_lowercase(), value.to_owned()).is_some() {
+            bail!("--var {name} is given twice; keep one");
+        }
+    }
+    Ok(variables)
 }
 
 pub fn read(path: &Path, encoding: Option<&str>) -> Result<Script> {
     let name = text_file::name(path);
     let text = text_file::read(path, encoding, MAX_SCRIPT_BYTES).map_err(|error| match error {
-        TextError::Unreadable(error) => anyhow!("{name} can't be read; check the path after -f: {error}"),
+        TextError::Unreadable(error) => anyhow!("{name} can't be read; check its path: {error}"),
         TextError::TooLarge(_) => anyhow!("{name}: {}", Problem::TooLarge),
         TextError::UnknownEncoding => anyhow!("{name}: --encoding takes a name such as {ENCODINGS}"),
         TextError::Malformed { .. } => anyhow!("{name}: {error}; name its encoding, as in --encoding windows-1252"),

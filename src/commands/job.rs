@@ -22,7 +22,7 @@ pub fn run(context: &Context, command: JobCommand) -> Outcome {
         JobCommand::Mark { job, server, database, step, done, due: _ } => {
             mark(context, MarkTarget { name: job.name, step, server, database, done })
         }
-        JobCommand::Delete(job) => delete(context, job.name),
+        JobCommand::Delete { job, force } => delete(context, job.name, force),
     }
 }
 
@@ -81,8 +81,8 @@ fn mark(context: &Context, mark: MarkTarget) -> Outcome {
     Ok(Exit::Success)
 }
 
-fn delete(context: &Context, name: String) -> Outcome {
-    let job = context.backend()?.perform(DeleteJob { name })?;
+fn delete(context: &Context, name: String, force: bool) -> Outcome {
+    let job = context.backend()?.perform(DeleteJob { name, force })?;
     say(format_args!("Job {} is deleted, with its history.", job.name));
     Ok(Exit::Success)
 }

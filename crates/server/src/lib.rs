@@ -1,5 +1,6 @@
 //! The REST API, its client and the web page. All rest on the engine's list of operations, and none has any policy.
 
+mod azure;
 mod client;
 mod connections;
 mod events;
@@ -10,22 +11,26 @@ mod requests;
 mod routes;
 mod rows;
 mod session;
+mod tds;
+mod tsql;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use sqlfleet_core::target::Environment;
-use sqlfleet_engine::operations::{Call, Caller, Hosted, Method};
+use sqlfleet_engine::operations::{Call, Caller, Hosted, Method, Problem};
 use sqlfleet_engine::{JobDatabase, OpenError, Service, Shutdown};
 use tokio::sync::Semaphore;
 use tokio::task::block_in_place;
 
 pub use client::Client;
-pub use connections::{Listener, acceptor};
+pub use connections::{Certificate, Listener};
+pub use tds::TdsListener;
 
 const MOST_LARGE_BODIES: usize = 4;
 const MOST_EVENT_STREAMS: usize = 64;
+const MOST_SCRIPTS: usize = 32;
 
 /// What every request shares.
 pub struct Api {
@@ -39,6 +44,7 @@ pub struct Api {
     hosted: Hosted,
     large_bodies: Semaphore,
     event_streams: Arc<Semaphore>,
+    scripts: Arc<Semaphore>,
 }
 
 impl Api {
@@ -59,6 +65,7 @@ impl Api {
             hosted: Hosted::new(resident.clone(), shutdown.clone()),
             large_bodies: Semaphore::new(MOST_LARGE_BODIES),
             event_streams: Arc::new(Semaphore::new(MOST_EVENT_STREAMS)),
+            scripts: Arc::new(Semaphore::new(MOST_SCRIPTS)),
         }))
     }
 
@@ -72,6 +79,11 @@ impl Api {
             Method::Get => &self.readers[self.next_reader.fetch_add(1, Ordering::Relaxed) % self.readers.len()],
             Method::Post | Method::Delete => &self.writer,
         }
+    }
+
+    /// Who has this token, if it is valid.
+    fn caller(&self, token: &str) -> Result<Option<Caller>, Problem> {
+        Ok(block_in_place(|| self.service(Method::Get).authenticate(token))?)
     }
 
     /// It goes on to its end even if the client hangs up. It keeps its thread, as on busy cores each wake-up of another

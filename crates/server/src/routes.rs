@@ -7,13 +7,12 @@ use axum::extract::{Request, State};
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::middleware::map_response;
 use axum::response::{IntoResponse, Response};
-use axum::routing::{MethodFilter, get, on};
+use axum::routing::{MethodFilter, any, get, on, post};
 use percent_encoding::percent_decode_str;
 use serde::Serialize;
 use sqlfleet_engine::operations::{Caller, Method, Operation, Problem, Role, Route, Visitor, visit_all};
-use tokio::task::block_in_place;
 
-use crate::{Api, events, metrics, openapi, page, requests, rows, session};
+use crate::{Api, azure, events, metrics, openapi, page, requests, rows, session, tsql};
 
 pub const OPENAPI: Route = Route::new(Method::Get, "/v1/openapi.json", Role::Reader);
 
@@ -24,8 +23,10 @@ pub fn router(api: Arc<Api>) -> Router {
     let wrong_method = async || Refusal(Problem::new(405, "MethodNotAllowed", "this route does not take that method"));
     (routes.0)
         .route(OPENAPI.path, get(document))
+        .route(azure::PATHS, any(azure::answer))
         .route(rows::ROUTE.path, get(rows::rows))
         .route(events::ROUTE.path, get(events::events))
+        .route(tsql::ROUTE.path, post(tsql::run))
         .route(metrics::ROUTE.path, get(metrics::metrics))
         .route("/health", get(health))
         .route("/health/live", get("ok\n"))
@@ -86,19 +87,18 @@ impl Api {
         route.admit(&caller).map(|()| caller)
     }
 
-    fn authenticate(&self, headers: &HeaderMap) -> Result<Caller, Problem> {
+    pub(crate) fn authenticate(&self, headers: &HeaderMap) -> Result<Caller, Problem> {
         let refuse = |why| Problem::new(401, "Unauthorized", why);
         let given = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
         let given = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
         let missing = "give a token, as `Authorization: Bearer …`; `sqlfleet token create` makes one";
         let token = given.map(|(_, token)| token.trim().to_owned()).or_else(|| session::token(headers));
         let token = &token.ok_or_else(|| refuse(missing))?;
-        let caller = block_in_place(|| self.service(Method::Get).authenticate(token))?;
-        caller.ok_or_else(|| refuse("the token is unknown, has expired or was revoked"))
+        self.caller(token)?.ok_or_else(|| refuse("the token is unknown, has expired or was revoked"))
     }
 }
 
-fn json(value: &impl Serialize) -> Response {
+pub fn json(value: &impl Serialize) -> Response {
     let body = serde_json::to_vec(value).expect("our own types have text keys");
     ([(header::CONTENT_TYPE, "application/json")], body).into_response()
 }
@@ -117,8 +117,14 @@ impl IntoResponse for Refusal {
         *response.status_mut() = StatusCode::from_u16(self.0.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
         let headers = response.headers_mut();
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
-        headers.extend(self.0.retry_after_seconds.map(|seconds| (header::RETRY_AFTER, seconds.into())));
-        headers.extend((self.0.status == 401).then(|| (header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))));
+        headers.extend(advice(&self.0));
         response
     }
+}
+
+/// The headers that tell a client what to do about it.
+pub fn advice(problem: &Problem) -> HeaderMap {
+    let wait = problem.retry_after_seconds.map(|seconds| (header::RETRY_AFTER, seconds.into()));
+    let log_in = (problem.status == 401).then(|| (header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer")));
+    wait.into_iter().chain(log_in).collect()
 }

@@ -36,7 +36,7 @@ fn start(tx: &mut Transaction<'_>, job: &JobRecord, cause: ExecutionKey) -> Resu
     let cause: Uuid = tx.one("select id from executions where execution_key = $1", params![cause])?;
     // So a step that is retried, and ends a second time, starts nothing twice.
     let id = Uuid::new_v5(&cause, job.id.as_bytes());
-    if !job.enabled || job.version == 0 || starting::has_id(tx, id)? {
+    if !job.enabled || !starting::has_steps(tx, job.key, job.version)? || starting::has_id(tx, id)? {
         return Ok(());
     }
     if firing::is_paused(tx)? {

@@ -57,6 +57,9 @@ pub struct StepExecution {
     pub name: String,
     pub mode: Mode,
     pub lifecycle: Lifecycle,
+    pub create_time: Timestamp,
+    pub start_time: Option<Timestamp>,
+    pub end_time: Option<Timestamp>,
     /// The script's path, or its first words.
     pub preview: String,
     pub tally: Tally,
@@ -203,8 +206,8 @@ impl Store {
 }
 
 pub(crate) fn load(tx: &mut Transaction<'_>, key: ExecutionKey) -> Result<Execution> {
-    let sql = "select step_key, name, mode, lifecycle, preview, tally, warnings, flow_key, up_to_date,
-                      (select course from open_steps o where o.step_key = s.step_key)
+    let sql = "select step_key, name, mode, lifecycle, create_time, start_time, end_time, preview, tally, warnings,
+                      flow_key, up_to_date, (select course from open_steps o where o.step_key = s.step_key)
                from step_executions s where execution_key = $1 order by step_id";
     let mut steps = tx.all(sql, params![key], |row| {
         Ok(StepExecution {
@@ -212,6 +215,9 @@ pub(crate) fn load(tx: &mut Transaction<'_>, key: ExecutionKey) -> Result<Execut
             name: row.get()?,
             mode: row.get()?,
             lifecycle: row.get()?,
+            create_time: row.get()?,
+            start_time: row.get()?,
+            end_time: row.get()?,
             preview: row.get()?,
             tally: row.optional_json()?.unwrap_or_default(),
             warnings: row.optional_json()?.unwrap_or_default(),

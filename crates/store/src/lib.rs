@@ -37,6 +37,7 @@ mod rescue;
 mod resealing;
 mod retiring;
 mod saved_jobs;
+mod searching;
 mod settings;
 mod sql;
 mod starting;
@@ -45,7 +46,7 @@ mod sweeping;
 mod targets;
 mod tokens;
 mod transactions;
-mod views;
+pub mod views;
 mod waits;
 mod waves;
 
@@ -77,6 +78,7 @@ pub use pruning::Retention;
 pub use purging::{Before, Ended};
 pub use readings::{JobCounts, QueueDepth, Readings, Sessions};
 pub use saved_jobs::{JobRecord, Saved};
+pub use searching::Search;
 use sql::Dialect;
 pub use sql::postgres_connection::{PostgresHost, PostgresLocation};
 pub use starting::NewExecution;
@@ -126,6 +128,7 @@ impl std::fmt::Display for StepKey {
     }
 }
 
+#[derive(Clone)]
 pub enum Location {
     Sqlite(PathBuf),
     Postgres(Box<PostgresLocation>),
@@ -137,6 +140,7 @@ pub struct Store {
     leases_expire: bool,
     patience: Mutex<Duration>,
     listener: OnceLock<Listener>,
+    view_readers: views::Readers,
 }
 
 impl Store {
@@ -158,6 +162,7 @@ impl Store {
             lease,
             patience: Mutex::default(),
             listener: OnceLock::new(),
+            view_readers: views::Readers::new(location.clone()),
         })
     }
 

@@ -72,8 +72,11 @@ impl Store {
             check_is_new(tx, id)?;
             let job = saved_jobs::record_named(tx, name)?.ok_or_else(|| StoreError::NoSuchJob(name.to_owned()))?;
             let (version, newest) = (version.unwrap_or(job.version), job.version);
-            if !(1..=newest).contains(&version) {
+            if version > newest || (version == 0 && newest > 0) {
                 return Err(StoreError::NoSuchVersion(newest));
+            }
+            if !has_steps(tx, job.key, version)? {
+                return Err(StoreError::NoSteps(job.name));
             }
             let admitted = match admitting::admit(tx, &Applicant::of_job(id, started_by, &job))? {
                 Ok(admitted) => admitted,
@@ -89,6 +92,11 @@ impl Store {
 /// A caller may choose the id, so that a start which it sends twice happens once.
 fn check_is_new(tx: &mut Transaction<'_>, id: Uuid) -> Result<()> {
     if has_id(tx, id)? { Err(StoreError::IdInUse(id)) } else { Ok(()) }
+}
+
+pub(crate) fn has_steps(tx: &mut Transaction<'_>, job: JobKey, version: u32) -> Result<bool> {
+    let sql = "select step_id from job_steps where job_key = $1 and version = $2 and step_id = 1";
+    Ok(tx.first::<u32>(sql, params![job, version])?.is_some())
 }
 
 pub(crate) fn has_id(tx: &mut Transaction<'_>, id: Uuid) -> Result<bool> {

@@ -55,3 +55,24 @@ fn each_job_of_a_chain_is_admitted_afresh() {
     assert!(user.executions_of("second").is_empty());
     assert_eq!(user.run(&["capacity", "rejections", "--format", "json"]).ok().json()[0]["job"], "second");
 }
+
+#[test]
+fn elastic_jobs_procedures_keep_a_chain_and_safeguards_whole() {
+    let (user, server) = (User::new(), Sqlite::own());
+    let mut second = after(json!({"job": "first", "rows_from": "only"}));
+    second["steps"][0]["waves"] = json!("1,100%");
+    user.apply(&Tenants::new(&server, 1).fleet(json!({"first": job("select 1", json!({})), "second": second})));
+    let exec = |call: &str| user.run(&["tsql", "-Q", &format!("exec jobs.{call}")]);
+    exec("sp_update_jobstep @job_name = 'second', @command = 'select 2'").ok();
+    exec("sp_update_job @job_name = 'first', @new_name = 'origin'").ok();
+    exec("sp_update_jobstep @job_name = 'origin', @new_name = 'other'").exits(1).says("has no step named only");
+    exec("sp_delete_job @job_name = 'origin'").exits(1).says("job second starts after this one");
+    (second["after"]["job"], second["steps"][0]["sql"]) = (json!("origin"), json!("select 2"));
+    assert_eq!(user.run(&["export", "--format", "json"]).ok().json()["jobs"]["second"], second);
+    user.run_job("origin").ok();
+    assert_eq!(user.executions_of("second").len(), 1);
+
+    exec("sp_delete_jobstep @job_name = 'second', @step_id = 1").ok();
+    user.run_job("origin").ok();
+    assert_eq!(user.executions_of("second").len(), 1);
+}

@@ -9,18 +9,17 @@ use super::connection::Connection;
 use super::errors;
 use super::tokens::{Change, FEDERATION_FEATURE, Token};
 use super::transport::Terms;
-use super::wire::{Request, utf16};
 use super::{Server, transport};
 use crate::mark::{Mark, session_name};
 use crate::net::{CONNECT_TIMEOUT, unreachable};
+use crate::tds::wire::{Kind, utf16};
+use crate::tds::{TDS_7_4, TDS_8};
 
 /// Azure's gateway sends a client on once, and a replica's routing may do so again.
 const MOST_REDIRECTS: usize = 3;
 /// In UTF-16 units, for a user, a password and a database.
 const LONGEST_FIELD: usize = 128;
 
-const TDS_7_4: u32 = 0x7400_0004;
-const TDS_8: u32 = 0x0800_0000;
 const PACKET_SIZE: u32 = 8000;
 /// The login fails if the database can't be opened, rather than land in another. The session has ODBC's ANSI
 /// defaults. Any collation is welcome, and a list of features follows.
@@ -95,7 +94,7 @@ async fn attempt(server: &Server, name: &str, port: u16, database: &str) -> Resu
     let application = session_name(&server.access.agent, Some(Mark::unique()));
     let message = message(server, name, &application, database, &proof, &transport.terms);
     let mut connection = Connection::new(transport, application);
-    connection.wire.queue(Request::Login, &message);
+    connection.wire.queue(Kind::Login, &message);
     // Azure's gateway holds a login while its database resumes, and answers for the others at once.
     let cause = if server.endpoint.is_azure_sql_database() { Cause::DatabaseUnavailable } else { Cause::Unavailable };
     timeout(CONNECT_TIMEOUT, answer(connection, &proof))

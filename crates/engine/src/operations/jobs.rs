@@ -1,9 +1,10 @@
 //! Looks at saved jobs, and starts, enables, disables and deletes them.
 
+use std::time::{Duration, Instant};
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sqlfleet_core::capacity::Class;
-use sqlfleet_core::definitions::folded;
 use sqlfleet_store::{Execution, JobRecord, StoreError};
 use uuid::Uuid;
 
@@ -11,6 +12,9 @@ use super::{Call, Method, Operation, Page, Problem, Role, Route, page_size, page
 use crate::fleet_file::{options_document, steps_document, what_an_admin_granted};
 
 const RUNS_SHOWN: usize = 5;
+/// Long enough for a dead agent's lease to run out.
+const STOPS_WITHIN: Duration = Duration::from_secs(90);
+const LOOK_AGAIN: Duration = Duration::from_millis(100);
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct JobSummary {
@@ -43,7 +47,7 @@ impl JobSummary {
 
 impl Call<'_> {
     /// One in another workspace is not there for this caller.
-    pub(super) fn job(&self, name: &str) -> Result<JobRecord, StoreError> {
+    pub fn job(&self, name: &str) -> Result<JobRecord, StoreError> {
         let job = self.service.store.job_record(name)?.filter(|job| self.caller.may_use(&job.workspace));
         job.ok_or_else(|| StoreError::NoSuchJob(name.to_owned()))
     }
@@ -71,11 +75,7 @@ impl Operation for ListJobs {
     const ROUTE: Route = Route::new(Method::Get, "/v1/jobs", Role::Reader);
 
     fn run(self, call: &Call<'_>) -> Result<Page<JobSummary>, Problem> {
-        let size = page_size(self.limit, 1000)?;
-        let jobs = call.service.store.job_records(self.cursor.as_deref().unwrap_or_default(), size)?;
-        let next = jobs.get(size - 1).map(|last| folded(&last.name));
-        let visible = jobs.into_iter().filter(|job| call.caller.may_use(&job.workspace));
-        Ok(Page { items: visible.map(|job| JobSummary::of(job, 1)).collect(), next })
+        Ok(call.jobs(self.cursor.as_deref(), page_size(self.limit, 1000)?)?.map(|job| JobSummary::of(job, 1)))
     }
 }
 
@@ -115,7 +115,7 @@ impl Operation for GetJob {
         let (store, job) = (&call.service.store, call.job(&self.name)?);
         let version = self.version.unwrap_or(job.version);
         let steps = store.steps_of_version(job.key, version)?;
-        if steps.is_empty() {
+        if steps.is_empty() && version != job.version {
             return Err(StoreError::NoSuchVersion(job.version).into());
         }
         let versions = store.job_versions(job.key)?.into_iter().map(|(version, steps)| JobVersion { version, steps });
@@ -199,6 +199,9 @@ impl Operation for DisableJob {
 #[serde(deny_unknown_fields)]
 pub struct DeleteJob {
     pub name: String,
+    /// Cancel its active executions, and wait for their end.
+    #[serde(default)]
+    pub force: bool,
 }
 
 impl Operation for DeleteJob {
@@ -215,7 +218,16 @@ impl Operation for DeleteJob {
                 return Err(Problem::needs(Role::Admin, format!("job {} {why}, so deleting it", job.name)));
             }
         }
-        call.service.store.delete_job(&job.name)?;
-        Ok(JobSummary::of(job, 0))
+        let (store, began) = (&call.service.store, Instant::now());
+        loop {
+            match store.delete_job(&job.name) {
+                Err(StoreError::JobIsActive(_)) if self.force && began.elapsed() < STOPS_WITHIN => {
+                    store.cancel_all_of(job.key)?;
+                    store.rescue()?;
+                    std::thread::sleep(LOOK_AGAIN);
+                }
+                deleted => return Ok(deleted.map(|_| JobSummary::of(job, 0))?),
+            }
+        }
     }
 }

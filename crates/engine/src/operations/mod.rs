@@ -8,6 +8,7 @@ mod agents;
 mod alerts;
 mod capacities;
 mod databases;
+mod definitions;
 mod editing;
 mod endpoints;
 mod executions;
@@ -23,6 +24,7 @@ mod rollouts;
 mod targets;
 mod tokens;
 mod trends;
+mod views;
 mod watch;
 
 use schemars::JsonSchema;
@@ -36,6 +38,7 @@ pub use ad_hoc::{AdHoc, Draft, PlannedRun, Started};
 pub use agents::*;
 pub use alerts::*;
 pub use capacities::*;
+pub use definitions::{Edited, JobRecord, Search};
 pub use endpoints::*;
 pub use executions::*;
 pub use fleet::*;
@@ -135,7 +138,7 @@ impl Route {
         Self { starts: true, ..self }
     }
 
-    const fn large(self) -> Self {
+    pub const fn large(self) -> Self {
         Self { is_large: true, ..self }
     }
 
@@ -173,8 +176,26 @@ impl Call<'_> {
         let _ = self.audit::<O, ()>(Some(path), |()| String::new(), || O::ROUTE.admit(self.caller));
     }
 
+    /// Turns away a lesser role, with an entry in the audit log, before a request that is no operation is read.
+    pub fn require(&self, role: Role, action: &str, request: &str) -> Result<(), Problem> {
+        if self.caller.role >= role {
+            return Ok(());
+        }
+        self.audit_as(action, Some(request.to_owned()), |()| String::new(), || Err(Problem::needs(role, action)))
+    }
+
     fn audit<O: Operation, T>(
         &self,
+        request: Option<String>,
+        outcome: impl FnOnce(&T) -> String,
+        act: impl FnOnce() -> Result<T, Problem>,
+    ) -> Result<T, Problem> {
+        self.audit_as(&O::schema_name(), request, outcome, act)
+    }
+
+    fn audit_as<T>(
+        &self,
+        action: &str,
         request: Option<String>,
         outcome: impl FnOnce(&T) -> String,
         act: impl FnOnce() -> Result<T, Problem>,
@@ -183,13 +204,13 @@ impl Call<'_> {
             // What changes nothing has an entry only if the role did not allow it.
             return act().inspect_err(|problem| {
                 if problem.status == 403
-                    && let Ok(entry) = self.service.store.audit(&self.caller.name, &O::schema_name(), "")
+                    && let Ok(entry) = self.service.store.audit(&self.caller.name, action, "")
                 {
                     let _ = self.service.store.audit_outcome(entry, &refused(problem));
                 }
             });
         };
-        let entry = self.service.store.audit(&self.caller.name, &O::schema_name(), &for_audit(request))?;
+        let entry = self.service.store.audit(&self.caller.name, action, &for_audit(request))?;
         let result = act();
         let outcome = result.as_ref().map_or_else(refused, outcome);
         // The action stands, and so does its entry.
@@ -222,6 +243,12 @@ pub struct Page<T> {
     pub items: Vec<T>,
     /// The `cursor` that gives the next part, if there may be one. A part can be empty and still not be the last.
     pub next: Option<String>,
+}
+
+impl<T> Page<T> {
+    pub fn map<U>(self, change: impl FnMut(T) -> U) -> Page<U> {
+        Page { items: self.items.into_iter().map(change).collect(), next: self.next }
+    }
 }
 
 /// An operation that answers with a [`Page`].

@@ -1,6 +1,6 @@
 //! What the braces in the migrations and the views stand for on each engine.
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Flavor {
     Sqlite,
     Postgres,
@@ -33,6 +33,10 @@ impl Flavor {
                 format!("datetime({micros} / 1000000, 'unixepoch') || printf('.%06d', {micros} % 1000000)")
             }
             (Postgres, ["time", micros]) => format!("to_timestamp({micros} / 1e6::float8)"),
+            (Sqlite, ["micros", time]) => {
+                format!("unixepoch(substr({time}, 1, 19)) * 1000000 + cast(substr({time}, 21) as integer)")
+            }
+            (Postgres, ["micros", time]) => format!("cast(extract(epoch from {time}) * 1000000 as bigint)"),
             (Sqlite, ["json", text, path @ ..]) => {
                 format!("json_extract({text}, '${}')", String::from_iter(path.iter().map(|key| sqlite_path_step(key))))
             }
@@ -41,10 +45,17 @@ impl Flavor {
                 format!(r"(replace({text}, E'\\u0000', E'\\ufffd')::json #>> '{{{}}}')", path.join(","))
             }
             // After `cross join`, it is read through its key. Left alone, both planners scan it whole for a day's steps.
-            (Sqlite, ["step_by_step", table, _]) => (*table).to_owned(),
-            (Postgres, ["step_by_step", table, steps]) => {
-                format!("lateral (select * from {table} where step_key = {steps}.step_key offset 0)")
+            (Sqlite, ["step_by_step", table, alias, steps]) => {
+                format!("{table} {alias} on {alias}.step_key = {steps}.step_key")
             }
+            // Every row is in this range, which PostgreSQL takes for a narrow one. Expecting an average job's executions
+            // and an average step's targets, it would spend a second on compiling the plan.
+            (Postgres, ["step_by_step", table, alias, steps]) => format!(
+                "lateral (select * from {table} where step_key = {steps}.step_key
+                          and ordinal between (select {}) and (select {}) offset 0) {alias}",
+                i64::MIN + 1,
+                i64::MAX
+            ),
             _ => panic!("{words:?} is no placeholder"),
         }
     }

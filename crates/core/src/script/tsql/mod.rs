@@ -7,8 +7,8 @@ use std::ops::Range;
 
 use super::builder::Builder;
 use super::error::Breach;
-use super::lexer::{Lexer, Syntax, Token, is_word_byte};
-use super::{Extra, Problem, ScriptError};
+use super::lexer::{Lexer, Syntax, Token, is_word_byte, variable_name};
+use super::{Extra, Problem, ScriptError, Variables};
 use shape::Shape;
 pub use sqlcmd::substitute;
 
@@ -48,6 +48,41 @@ pub fn split(builder: &mut Builder<'_>) -> Result<(), ScriptError> {
         builder.push(token)?;
     }
     finish(builder, &shape, batch_start..builder.text.len(), 1)
+}
+
+/// What a client sends at a `GO`.
+pub struct ClientBatch {
+    pub text: String,
+    /// Where it starts.
+    pub line: u32,
+    pub times: u32,
+}
+
+/// For a script that is not for targets, so that no rule applies. A step's own variables are left for it.
+pub fn client_batches(text: &str) -> Result<Vec<ClientBatch>, ScriptError> {
+    let text = substitute(text.into(), Default::default())?;
+    let built_in = Variables::new([])?;
+    let (mut lexer, mut batches, mut start, mut line) = (Lexer::new(&text, SYNTAX), Vec::new(), 0, 1);
+    while let Some((token, starts_line)) = sqlcmd::next_token(&mut lexer)? {
+        let mut names = token.text.match_indices("$(").filter_map(|(at, _)| variable_name(&token.text[at..]));
+        if let Some(name) = names.find(|name| !built_in.knows(name)).filter(|_| !is_a_command(&text[..token.start])) {
+            let why = format!("$({name}) has no value; give it one with --var {name}=… or :setvar");
+            return Err(lexer.error(token.start, Problem::Dialect(why)));
+        }
+        if starts_line && let Some(times) = sqlcmd::go(&mut lexer, token)? {
+            batches.push(ClientBatch { text: text[start..token.start].to_owned(), line, times });
+            line += super::line_breaks(&text.as_bytes()[start..lexer.position]);
+            start = lexer.position;
+        }
+    }
+    batches.push(ClientBatch { text: text[start..].to_owned(), line, times: 1 });
+    Ok(batches)
+}
+
+/// Whether a step's script comes next, whose variables are checked when the step is saved.
+fn is_a_command(before: &str) -> bool {
+    let name = before.trim_end_matches(['N', 'n']).trim_end().strip_suffix('=').unwrap_or_default().trim_end();
+    name.rsplit_once('@').is_some_and(|(_, name)| name.eq_ignore_ascii_case("command"))
 }
 
 /// The token in lower case, or nothing if it can't be a keyword. `@` and `#` are letters in T-SQL, and a number needs

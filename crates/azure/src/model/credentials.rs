@@ -1,0 +1,21 @@
+//! A credential is a user name and a password.
+
+use sqlfleet_core::definitions::{Registry, spelling};
+use sqlfleet_engine::fleet_file::Edit;
+use sqlfleet_engine::operations::Problem;
+
+/// Its name as it is saved.
+pub fn credential_name(registry: &Registry, name: &str) -> Result<String, Problem> {
+    let missing = || Problem::not_found(format_args!("no credential is named {name}"));
+    spelling(&registry.credentials, name).cloned().ok_or_else(missing)
+}
+
+/// Makes or changes it, and returns its name as it is saved. Its password stays, if none is given.
+pub fn put(edit: &mut Edit<'_>, name: &str, username: &str, password: Option<&str>) -> String {
+    let name = credential_name(edit.registry(), name).unwrap_or_else(|_| name.to_owned());
+    username.clone_into(&mut edit.registry().credentials.entry(name.clone()).or_default().username);
+    if let Some(password) = password {
+        edit.set_password(&name, password.into());
+    }
+    name
+}

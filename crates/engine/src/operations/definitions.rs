@@ -1,0 +1,75 @@
+//! Reads and changes single definitions, for the interfaces that have no fleet file. Any role may read them.
+
+use sqlfleet_core::definitions::{JobStep, Registry, StoredScript, folded};
+use sqlfleet_store::Execution;
+pub use sqlfleet_store::{JobRecord, Search};
+use uuid::Uuid;
+
+use super::{Call, Page, Problem, Role, numbered};
+use crate::fleet_file::{Applied, Edit};
+
+pub struct Edited<T> {
+    pub value: T,
+    pub applied: Applied,
+}
+
+impl<T> Edited<T> {
+    /// The version that a job has got, if its steps have changed.
+    pub fn new_version(&self) -> Option<u32> {
+        self.applied.differences.iter().find_map(|difference| difference.new_version)
+    }
+}
+
+impl Call<'_> {
+    /// Blocks. It takes an editor, and more where `apply` would. `change` may run more than once.
+    ///
+    /// The audit log keeps `action`, `request` and the differences.
+    pub fn edit<T>(
+        &self,
+        action: &str,
+        request: &str,
+        change: impl Fn(&mut Edit<'_>) -> Result<T, Problem>,
+    ) -> Result<Edited<T>, Problem> {
+        let outcome = |edited: &Edited<T>| edited.applied.report();
+        self.require(Role::Editor, action, request)?;
+        self.audit_as(action, Some(request.to_owned()), outcome, || {
+            self.service.edit(self.caller, change).map(|(value, applied)| Edited { value, applied })
+        })
+    }
+
+    pub fn registry(&self) -> Result<Registry, Problem> {
+        Ok(self.service.store.registry()?)
+    }
+
+    /// By its name as it is saved.
+    pub fn target_group_id(&self, name: &str) -> Result<Option<Uuid>, Problem> {
+        Ok(self.service.store.target_group_id(name)?)
+    }
+
+    /// Those that the caller may see, by name.
+    pub fn jobs(&self, cursor: Option<&str>, size: usize) -> Result<Page<JobRecord>, Problem> {
+        let mut items = self.service.store.job_records(cursor.unwrap_or_default(), size)?;
+        let next = items.get(size - 1).map(|last| folded(&last.name));
+        items.retain(|job| self.caller.may_use(&job.workspace));
+        Ok(Page { items, next })
+    }
+
+    /// The newest first, of this job or of all that the caller may see.
+    pub fn job_executions(
+        &self,
+        job: Option<&JobRecord>,
+        search: &Search,
+        cursor: Option<&str>,
+        size: usize,
+    ) -> Result<Page<Execution>, Problem> {
+        let mut items = self.service.store.search(job.map(|job| job.key), search, numbered(cursor)?, size)?;
+        let next = items.get(size - 1).map(|last| last.key.number().to_string());
+        items.retain(|execution| self.caller.may_use(&execution.workspace));
+        Ok(Page { items, next })
+    }
+
+    /// Their passwords are masked.
+    pub fn steps(&self, job: &JobRecord, version: u32) -> Result<Vec<(JobStep, StoredScript)>, Problem> {
+        Ok(self.service.store.steps_of_version(job.key, version)?)
+    }
+}
