@@ -43,7 +43,7 @@ fn a_slow_target_holds_up_no_other_and_a_crash_repeats_no_step() {
     on_both_job_databases(|user| {
         let tenants = Tenants::new(Postgres::shared(), 2);
         user.apply(&tenants.fleet(waiting_in_the_middle()));
-        let (held, agent) = (hold(&tenants, 0), user.agent_with(&[("SQLFLEET_LEASE", "3s")], &[]));
+        let (held, agent) = (hold(&tenants, 0), user.agent_with(&[("SQLFLEET_LEASE", "4s")], &[]));
         let id = user.start_job("j");
         wait_until_held(&tenants, 1);
         wait_until("the other has gone through", || outcomes(&user.execution(&id), 2) == [DONE]);

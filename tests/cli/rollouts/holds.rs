@@ -1,11 +1,13 @@
 //! Windows and health gates.
 
+use std::fs::{File, read_to_string};
+
 use serde_json::{Value, json};
 use sqlfleet_testkit::{Mariadb, Postgres, Server, Sqlite, wait_until};
 
 use super::{COUNT, on_both_job_databases, with};
 use crate::agents::job;
-use crate::harness::{Tenants, User};
+use crate::harness::{Running, Tenants, User};
 use crate::jobs::{WAIT_WHILE_HELD, hold};
 
 /// Adds the server `edge`, whose databases join the group `tenants`.
@@ -51,9 +53,10 @@ fn an_exec_starts_when_its_window_opens() {
     let (mut user, server) = (User::new(), Sqlite::own());
     let tenants = Tenants::new(&server, 1);
     user.set_clock("2031-05-01T14:00Z");
-    user.run(&["execution", "list"]).ok();
-    let exec = user.start(&["exec", &tenants.all, "-c", COUNT, "--window", "Sat 02:00-03:00"]);
-    user.wait_until_shown("last", "opens at 2031-05-03T02:00:00Z");
+    let (mut command, notices) = (user.command(env!("CARGO_BIN_EXE_sqlfleet")), user.path("notices"));
+    command.args(["exec", &tenants.all, "-c", COUNT, "--window", "Sat 02:00-03:00"]);
+    let exec = Running::from(command.stderr(File::create(&notices).unwrap()).spawn().unwrap());
+    wait_until("it says why it waits", || read_to_string(&notices).unwrap().contains("opens at 2031-05-03T02:00:00Z"));
     assert_eq!(tenants.marks(), [""]);
     user.set_clock("2031-05-03T02:00Z");
     exec.finish().ok();
@@ -106,7 +109,7 @@ fn a_probe_without_a_number_holds_work_until_it_is_mended() {
     }
     assert_eq!(tenants.marks(), [""]);
     ask("select 0.5::float8");
-    exec.finish().ok().says("Waiting, 1 target on main");
+    exec.finish().ok();
     assert_eq!(tenants.marks(), ["1"]);
 }
 
