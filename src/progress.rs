@@ -28,7 +28,7 @@ pub async fn of_run(run: &Run) -> Infallible {
     };
     let waits = || {
         let run = run.clone();
-        blocking(move || run.waits().ok())
+        blocking(move || run.held().ok())
     };
     tokio::select! {
         never = keep_drawing => never,

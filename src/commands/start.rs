@@ -66,7 +66,7 @@ pub fn wait(
                 };
                 let waits = || {
                     let service = service.clone();
-                    blocking(move || service.waits(key).ok())
+                    blocking(move || service.held(key).ok())
                 };
                 tokio::select! {
                     ended = service.follow(key, &cancel) => Ok(ended?),

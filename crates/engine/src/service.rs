@@ -111,8 +111,8 @@ impl Service {
         self.store.execution(execution)
     }
 
-    pub fn waits(&self, execution: ExecutionKey) -> Result<Vec<Wait>, StoreError> {
-        self.store.waits(execution)
+    pub fn held(&self, execution: ExecutionKey) -> Result<Vec<Wait>, StoreError> {
+        self.store.held(execution)
     }
 
     pub(crate) fn summary(&self, step: &StepExecution) -> Result<Summary, StoreError> {

@@ -96,6 +96,22 @@ impl Store {
             Ok(listing.into_iter().chain(of_queue(tx, &steps)?).collect())
         })
     }
+
+    /// Those of [`Self::waits`] that are [`WaitReason::Held`]. Where there can be none, it does not read the queue.
+    pub fn held(&self, execution: ExecutionKey) -> Result<Vec<Wait>> {
+        self.read(|tx| {
+            let steps = open_steps(tx, execution)?;
+            let Some(first) = steps.first() else { return Ok(Vec::new()) };
+            let has_window = match &first.job {
+                Some(job) => job.window.is_some(),
+                None => first.list_time.is_none() && steps::definition(tx, first.step)?.window.is_some(),
+            };
+            let may_be_held = has_window || first.paused_by.is_some() || first.course.is_some();
+            let mut waits = if may_be_held || !ailing(tx)?.is_empty() { of_queue(tx, &steps)? } else { Vec::new() };
+            waits.retain(|wait| matches!(wait.reason, WaitReason::Held(_)));
+            Ok(waits)
+        })
+    }
 }
 
 fn open_steps(tx: &mut Transaction<'_>, execution: ExecutionKey) -> Result<Vec<Open>> {
@@ -151,9 +167,7 @@ fn holds(tx: &mut Transaction<'_>, flow: &[Open], queued: &[Queued]) -> Result<V
     let (open, step, now) = (&flow[0], &definitions[0], tx.now);
     let window = open.job.as_ref().map_or(&step.window, |job| &job.window).as_ref();
     let servers = if window.is_some() { registry::only_servers(tx)? } else { Registry::default() };
-    let sql = "select identity, message from health_holds where stale_time > $1";
-    let ailing: HashMap<String, String> =
-        tx.all(sql, params![now], |row| Ok((row.get()?, row.get()?)))?.into_iter().collect();
+    let ailing = ailing(tx)?;
     let heeds_health = definitions.iter().any(|step| step.mode.heeds_health(open.class));
     let hold = |Queued { place, until, .. }: &Queued| {
         let health = || {
@@ -168,6 +182,12 @@ fn holds(tx: &mut Transaction<'_>, flow: &[Open], queued: &[Queued]) -> Result<V
         open.paused_by.as_deref().map(Hold::paused).or(of_waves).or_else(of_server)
     };
     Ok(queued.iter().map(hold).collect())
+}
+
+/// Why each server's health holds work back, by its identity.
+fn ailing(tx: &mut Transaction<'_>) -> Result<HashMap<String, String>> {
+    let sql = "select identity, message from health_holds where stale_time > $1";
+    Ok(tx.all(sql, params![tx.now], |row| Ok((row.get()?, row.get()?)))?.into_iter().collect())
 }
 
 fn queued(tx: &mut Transaction<'_>, step: StepKey) -> Result<Vec<Queued>> {

@@ -53,8 +53,8 @@ impl Run {
     }
 
     /// Blocks.
-    pub fn waits(&self) -> Result<Vec<Wait>, StoreError> {
-        self.service.waits(self.step.context.execution)
+    pub fn held(&self) -> Result<Vec<Wait>, StoreError> {
+        self.service.held(self.step.context.execution)
     }
 
     pub fn counts(&self) -> Counts {
