@@ -203,7 +203,7 @@ fn slow_clients_hold_up_nobody_and_run_out_of_time() {
     assert!(!is_over && message.windows(12).any(|text| text == utf16("so far")));
     halting.hears("must arrive within 10 s").is_closed();
     silent.is_closed();
-    greeted.is_closed();
+    greeted.hears("within 10 s").is_closed();
 
     owner.run_job("j").ok();
     assert_eq!(tenants.marks(), ["1", "1"]);

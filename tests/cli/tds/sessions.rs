@@ -64,8 +64,16 @@ fn a_drivers_rollback_succeeds_only_when_there_is_nothing_to_undo() {
     client.sql("exec jobs.sp_add_job 'kept'").unwrap();
     assert_fails(roll_back(&mut client), "ROLLBACK");
     assert_eq!(job_names(&mut client).unwrap(), ["committed", "kept"]);
-    let is_open = client.sql("select @@trancount").unwrap() != ["0"];
-    assert_eq!(client.0.has_active_transaction(), is_open);
+    assert!(client.0.has_active_transaction());
+    client.sql("select 1; commit").unwrap();
+    assert!(!client.0.has_active_transaction());
+
+    // The driver hears of one that a statement began, and so asks for the rollback.
+    client.sql("set implicit_transactions on").unwrap();
+    let call = "exec jobs.sp_add_job 'implied'".to_owned();
+    client.ask(async |client| client.execute_sp_executesql(call, Vec::new(), ()).await).unwrap();
+    assert!(client.0.has_active_transaction());
+    assert_fails(roll_back(&mut client), "ROLLBACK");
 }
 
 #[test]

@@ -1,10 +1,12 @@
 """Uses an agent as a script would, and prints the jobs that are left."""
 
 import sys
+from collections.abc import Callable
 from datetime import datetime
 from uuid import UUID
 
 import pymssql
+from pymssql._mssql import MSSQLException
 
 port, token = sys.argv[1:]
 
@@ -13,10 +15,10 @@ def connect(**options: object) -> pymssql.Connection:
     return pymssql.connect("127.0.0.1", "anyone", token, "jobdb", port=port, **options)
 
 
-def failure_of(action: object, *arguments: object) -> str:
+def failure_of(action: Callable[..., object], *arguments: object) -> str:
     try:
         action(*arguments)
-    except Exception as error:
+    except (pymssql.Error, MSSQLException) as error:
         return str(error)
     raise AssertionError(f"{action} succeeded")
 
@@ -29,7 +31,9 @@ job_id = cursor.callproc("jobs.sp_add_job", arguments)[-1]
 connection.commit()
 
 columns = "job_id, description, enabled, schedule_interval_count, schedule_start_time"
-cursor.execute(f"select {columns} from jobs.jobs where job_name = %s and schedule_start_time = %s", ("committed", start))
+cursor.execute(
+    f"select {columns} from jobs.jobs where job_name = %s and schedule_start_time = %s", ("committed", start)
+)
 assert cursor.fetchall() == [(UUID(str(job_id)), "it's é 🦀", False, 2, start)]
 assert cursor.rowcount == 1
 connection.rollback()

@@ -94,6 +94,10 @@ impl Session {
         Self { options: Options { database: database.to_owned(), ..Options::default() }, ..Self::default() }
     }
 
+    pub fn is_in_transaction(&self) -> bool {
+        self.transaction.count > 0
+    }
+
     /// Blocks, within reach of a runtime. Errors go to the sink.
     pub fn run_batch(&mut self, context: &mut Context<'_>, batch: &str) {
         let mut machine = Machine::new(self, context);

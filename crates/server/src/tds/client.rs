@@ -2,8 +2,7 @@
 
 use bytes::BytesMut;
 use secrecy::SecretString;
-use sqlfleet_azure::tsql::{Argument, Context, Returned, Session, Sink};
-use sqlfleet_azure::value::Value;
+use sqlfleet_azure::tsql::{Returned, Session, Sink};
 use sqlfleet_drivers::tds::token::change;
 use sqlfleet_drivers::tds::wire::{RESET_ALL_BUT_TRANSACTION, RESET_SESSION};
 use sqlfleet_engine::operations::{Call, Caller};
@@ -43,7 +42,10 @@ impl Client {
         }
         match Request::read(message.kind, &message.payload) {
             Err(error) => reply.error(&error),
-            Ok(Request::Batch(sql)) => reply.serve(call, |context| self.session.run_batch(context, &sql)),
+            Ok(Request::Batch(sql)) => {
+                reply.serve(call, |context| self.session.run_batch(context, &sql));
+                self.tell_of_transaction(change::COMMITTED, &mut reply);
+            }
             Ok(Request::Calls(calls)) => {
                 let cancel = reply.cancel.clone();
                 let wanted = calls.into_iter().take_while(|_| !cancel.is_cancelled());
@@ -66,7 +68,7 @@ impl Client {
         self.prepared.clear();
         if !(keeps_transaction && self.knows_of_transaction) {
             self.session = Session::new(&self.database);
-            self.tell_of_transaction(false, change::COMMITTED, reply);
+            self.tell_of_transaction(change::COMMITTED, reply);
         }
         reply.change(change::WAS_RESET, &[], &[]);
     }
@@ -76,6 +78,7 @@ impl Client {
         reply.start_procedure();
         let called = reply.serve(call, |context| self.prepared.call(&mut self.session, context, &procedure, arguments));
         let returned = called.inspect_err(|error| reply.error(error)).ok().flatten();
+        self.tell_of_transaction(change::COMMITTED, reply);
         let output = |(position, sql_type, value): (usize, _, _)| Output {
             position,
             name: names[position].clone(),
@@ -91,19 +94,12 @@ impl Client {
         reply.serve(call, |context| self.session.run_batch(context, &step.sql));
         // Changes that a rollback could not undo are committed, and the driver hears that.
         let end = if step.rolls_back && !reply.has_failed() { change::ROLLED_BACK } else { change::COMMITTED };
-        let is_open = reply.serve(call, |context| self.is_in_transaction(context));
-        self.tell_of_transaction(is_open, end, reply);
+        self.tell_of_transaction(end, reply);
     }
 
-    fn is_in_transaction(&mut self, context: &mut Context<'_>) -> bool {
-        let argument = |value, is_output| Argument { name: None, value: Some(value), is_output };
-        let [sql, parameters] =
-            ["set @n = @@trancount", "@n int output"].map(|text| argument(Value::Text(text.into()), false));
-        let returned = self.session.call(context, "sp_executesql", vec![sql, parameters, argument(Value::Null, true)]);
-        returned.is_some_and(|returned| matches!(returned.outputs[..], [(.., Value::Int(1..))]))
-    }
-
-    fn tell_of_transaction(&mut self, is_open: bool, end: u8, reply: &mut Reply) {
+    /// A driver that knows of no transaction reports a rollback without asking for one.
+    fn tell_of_transaction(&mut self, end: u8, reply: &mut Reply) {
+        let is_open = self.session.is_in_transaction();
         match (std::mem::replace(&mut self.knows_of_transaction, is_open), is_open) {
             (false, true) => reply.change(change::BEGAN, &TRANSACTION_DESCRIPTOR, &[]),
             (true, false) => reply.change(end, &[], &TRANSACTION_DESCRIPTOR),

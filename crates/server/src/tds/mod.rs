@@ -85,7 +85,9 @@ async fn attend(socket: TcpStream, endpoint: Arc<Endpoint>) -> io::Result<()> {
     let (mut wire, greeted) = timeout_at(deadline, greeting::greet(socket, endpoint.tls.as_ref())).await??;
     let talk = async {
         greeted?;
-        let client = timeout_at(deadline, login::admit(&mut wire, &endpoint)).await.or(Err(Ending::Gone))??;
+        let late =
+            |_| Ending::fatal(MALFORMED, format_args!("a login must end within {} s", limits::LOGIN_TIME.as_secs()));
+        let client = timeout_at(deadline, login::admit(&mut wire, &endpoint)).await.map_err(late)??;
         conversation::converse(&mut wire, &endpoint, client).await
     };
     let Err(Ending::Refused(error)) = talk.await else { return Ok(()) };

@@ -54,8 +54,11 @@ impl Reply {
         work(&mut Context { call, cancel: &self.cancel.clone(), sink: self })
     }
 
-    /// It comes before the end of the last statement.
+    /// It comes before the end of a statement that failed, so that the answer still ends in a failure.
     pub fn change(&mut self, what: u8, new: &[u8], old: &[u8]) {
+        if !self.has_failed() {
+            self.more();
+        }
         change_of_bytes(what, new, old, &mut self.out);
     }
 
