@@ -43,6 +43,8 @@ create table saved_jobs (
     fired_until bigint,
     -- When it was last enabled again. It is not overdue for the time before.
     enable_time bigint,
+    -- Its steps are being changed one by one, so its schedule waits until then for more.
+    settle_time bigint,
     workspace text not null default 'default',
     class text not null default 'background',
     -- The last slot that the capacity rejected, and when the capacity is next asked about it.

@@ -123,6 +123,9 @@ fn write_jobs(tx: &mut Transaction<'_>, saved: &Saved, wanted: &BTreeMap<String,
             let scripts = change.before.iter().flat_map(|before| &before.steps).map(|(_, script)| script);
             let script_keys = saved.script_keys.get(&key).into_iter().flatten().copied();
             rows.add_version(key, version, job, scripts.zip(script_keys).collect());
+            if saved.is_piecemeal {
+                firing::wait_for_more_steps(tx, key)?;
+            }
         }
     }
     rows.insert(tx).map(|()| starting)

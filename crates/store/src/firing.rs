@@ -15,6 +15,8 @@ use crate::{CapacityLimitExceeded, JobKey, Result, Store, StoreError, Topic, sav
 const MOST_AT_ONCE: usize = 200;
 /// A hold that ends later than this was set before the clock went back, and does not count.
 const LONGEST_HOLD: SignedDuration = SignedDuration::from_mins(5);
+/// How long a schedule waits for the next of a job's steps, where they are saved one by one.
+const SETTLING: SignedDuration = SignedDuration::from_secs(5);
 const PAUSED: &str = "schedules_paused";
 
 impl Store {
@@ -48,7 +50,8 @@ pub(crate) fn is_paused(tx: &mut Transaction<'_>) -> Result<bool> {
 
 pub(crate) fn next_slot(tx: &mut Transaction<'_>) -> Result<Option<Timestamp>> {
     let sql = "select next_slot from saved_jobs where enabled = 1 and next_slot is not null
-               and (held_until is null or held_until <= $1 or held_until > $2) order by next_slot limit 1";
+               and (held_until is null or held_until <= $1 or held_until > $2)
+               and (settle_time is null or settle_time <= $1 or settle_time > $2) order by next_slot limit 1";
     if is_paused(tx)? { Ok(None) } else { tx.first(sql, params![tx.now, tx.now + LONGEST_HOLD]) }
 }
 
@@ -93,6 +96,11 @@ fn hold(tx: &mut Transaction<'_>, job: JobKey, rejected: &CapacityLimitExceeded)
     }
     let until = rejected.retry_time.unwrap_or(Timestamp::MAX).min(tx.now + LONGEST_HOLD);
     tx.execute("update saved_jobs set held_until = $2 where job_key = $1", params![job, until]).map(drop)
+}
+
+/// A run with only the steps so far would succeed, and use up the slot.
+pub(crate) fn wait_for_more_steps(tx: &mut Transaction<'_>, job: JobKey) -> Result<()> {
+    tx.execute("update saved_jobs set settle_time = $2 where job_key = $1", params![job, tx.now + SETTLING]).map(drop)
 }
 
 /// Call after a change that may let a capacity admit what it has rejected.

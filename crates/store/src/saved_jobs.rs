@@ -47,6 +47,8 @@ pub struct Saved {
     pub records: BTreeMap<String, JobRecord>,
     pub now: Timestamp,
     pub revision: i64,
+    /// Whether a change to these may be one of several that belong together.
+    pub is_piecemeal: bool,
     /// For each of a job's current steps.
     pub(crate) script_keys: HashMap<JobKey, Vec<i64>>,
     /// The job that goes by another name here than in the job database.
@@ -84,7 +86,16 @@ impl Saved {
             jobs: BTreeMap::new(),
         };
         let ((records, script_keys, renamed), restore_time) = (Default::default(), rewind::time(tx)?);
-        Ok(Self { definitions, records, now: tx.now, revision, script_keys, renamed, restore_time })
+        Ok(Self {
+            definitions,
+            records,
+            now: tx.now,
+            revision,
+            script_keys,
+            renamed,
+            restore_time,
+            is_piecemeal: false,
+        })
     }
 
     fn add(&mut self, record: JobRecord, steps: Vec<KeyedStep>) {
@@ -196,11 +207,13 @@ pub(crate) fn record_named(tx: &mut Transaction<'_>, name: &str) -> Result<Optio
     Ok(tx.all(select_jobs!("where folded_name = $1"), params![folded(name)], |row| record(row, now))?.pop())
 }
 
-/// The enabled jobs whose slot has come, but for those that a capacity holds back until some time up to `horizon`.
+/// The enabled jobs whose slot has come, but for those that wait, for a capacity or for more steps, until some time up
+/// to `horizon`.
 pub(crate) fn due(tx: &mut Transaction<'_>, horizon: Timestamp, most: usize) -> Result<Vec<JobRecord>> {
     let sql = select_jobs!(
         "where enabled = 1 and next_slot is not null and next_slot <= $1
-         and (held_until is null or held_until <= $1 or held_until > $2) order by next_slot limit $3"
+         and (held_until is null or held_until <= $1 or held_until > $2)
+         and (settle_time is null or settle_time <= $1 or settle_time > $2) order by next_slot limit $3"
     );
     let now = tx.now;
     tx.all(sql, params![now, horizon, most], |row| record(row, now))

@@ -194,7 +194,8 @@ impl Service {
         static TURN: Mutex<()> = Mutex::new(());
         let (_turn, began) = (TURN.lock().unwrap_or_else(PoisonError::into_inner), Instant::now());
         while began.elapsed() < PATIENCE {
-            let saved = self.store.saved_without_jobs()?;
+            let mut saved = self.store.saved_without_jobs()?;
+            saved.is_piecemeal = true;
             let (wanted, revision) = (saved.definitions.clone(), saved.revision);
             let mut edit = Edit { caller, store: &self.store, saved, wanted, password: None, renamed: None };
             match change(&mut edit).and_then(|value| Ok(edit.save(self)?.map(|applied| (value, applied)))) {
