@@ -4,7 +4,7 @@ use serde_json::json;
 use sqlfleet_azure::procedures::{PROCEDURES, Parameter};
 use sqlfleet_testkit::{Sqlite, free_port, wait_until};
 
-use super::on_both_job_databases;
+use super::{on_both_job_databases, with_postgres_job_database};
 use crate::agents::{job, step};
 use crate::harness::{Tenants, User};
 
@@ -166,6 +166,75 @@ fn an_enabled_job_runs_once_when_it_gets_a_step_whatever_follows() {
         let shown = owner.run(&["job", "show", "done", "--format", "json"]).ok().json();
         assert_eq!((owner.executions_of("done").len(), &shown["next_runs"]), (0, &json!([])));
     });
+}
+
+#[test]
+fn a_job_that_is_due_waits_for_the_rest_of_its_steps() {
+    let server = Sqlite::own();
+    for mut owner in [User::new(), with_postgres_job_database()] {
+        let add_step = |name| {
+            format!(
+                "exec jobs.sp_add_jobstep 'once', null, {name}, @command = 'select 1', @target_group_name = 'tenants'"
+            )
+        };
+        owner.set_clock("2030-01-01T00:02:00Z");
+        with_a_job(&owner, &server);
+        owner.tsql(&format!("exec jobs.sp_add_job 'once', @enabled = 1; {}", add_step("first"))).ok();
+        // However slow the machine is, the wait has not ended.
+        owner.set_clock("2030-01-01T00:00:00Z");
+        let _agent = owner.agent(&["--listen", "127.0.0.1:0"]);
+        owner.run_job("j").ok();
+        assert!(owner.executions_of("once").is_empty());
+
+        owner.tsql(&add_step("second")).ok();
+        owner.set_clock("2030-01-01T00:00:10Z");
+        wait_until("it has run", || owner.executions_of("once").iter().any(|it| it["lifecycle"] == "Succeeded"));
+        let steps = "select step_name from jobs.job_executions where job_name = 'once' and target_type is not null
+                     order by step_id";
+        assert_eq!(owner.select(steps), ["first", "second"]);
+    }
+}
+
+#[test]
+fn a_start_warns_if_the_schedule_will_start_the_job_too() {
+    let (owner, server) = (User::new(), Sqlite::own());
+    with_a_job(&owner, &server);
+    let start = || owner.tsql("exec jobs.sp_start_job 'j'").ok().err.contains("its schedule starts it as well");
+    for (change, warns) in [
+        ("@enabled = 0, @schedule_start_time = '2001-01-01'", false),
+        ("@enabled = 1", true),
+        ("@schedule_start_time = '2099-01-01'", false),
+    ] {
+        owner.tsql(&format!("exec jobs.sp_update_job 'j', {change}")).ok();
+        assert_eq!(start(), warns, "{change}");
+    }
+}
+
+#[test]
+fn names_lose_their_trailing_spaces_and_other_texts_keep_them() {
+    let (owner, server) = (User::new(), Sqlite::own());
+    with_a_job(&owner, &server);
+    let saved = owner.select(
+        "declare @job nchar(9) = 'new', @group nchar(9) = 'tenants', @type nchar(9) = 'Days'
+         exec jobs.sp_add_job @job, 'd ', @schedule_interval_type = @type
+         exec jobs.sp_add_jobstep @job, @command = 'select 1 ', @target_group_name = @group
+         select concat(j.job_name, '|', description, '|', command, '|', target_group_name) as texts
+         from jobs.jobs j join jobs.jobsteps s on s.job_id = j.job_id where j.job_name = @job",
+    );
+    assert_eq!(saved, ["new|d |select 1 |tenants"]);
+}
+
+#[test]
+fn no_host_can_be_made_of_the_agents_name() {
+    let (owner, server) = (User::new(), Sqlite::own());
+    with_a_job(&owner, &server);
+    for name in ["@@servername", "cast(serverproperty('ServerName') as sysname)"] {
+        let script = format!(
+            "declare @host sysname = {name} + '.invalid'
+             exec jobs.sp_add_target_group_member 'tenants', @target_type = 'SqlServer', @server_name = @host"
+        );
+        owner.tsql(&script).exits(1).says("a server is the name of a saved one");
+    }
 }
 
 #[test]

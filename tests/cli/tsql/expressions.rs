@@ -21,7 +21,8 @@ const CASES: &[(&str, &[(&str, &str)])] = &[
     ("2.675", &[
         ("ROUND(x, 2)", "2.680"), ("ROUND(x, 2, 1)", "2.670"), ("CAST(x AS int)", "2"), ("CAST(-x AS int)", "-2"),
         ("FLOOR(-x)", "-3"), ("CEILING(x)", "3"), ("CAST(x AS decimal(5, 1))", "2.7"), ("CAST(x AS float) / 3", "0.891667"),
-        ("CAST(x * 10 AS decimal(2, 1))", "8115"),
+        ("CAST(x * 10 AS decimal(2, 1))", "8115"), ("CAST(x AS float) * 1e5", "267500"), ("CAST(x AS float) * 1e6", "2.675e+006"),
+        ("CAST(x AS float) / 1e4", "0.0002675"), ("CAST(-x AS float) / 2.675e5", "-1e-005"), ("CAST(x AS float) * 1e100", "2.675e+100"),
     ]),
     ("' Tenant_42  '", &[
         ("LEN(x)", "10"), ("'<' + TRIM(x) + '>'", "<Tenant_42>"), ("UPPER(LEFT(x, 3))", " TE"), ("RIGHT(RTRIM(x), 2)", "42"),
@@ -30,7 +31,8 @@ const CASES: &[(&str, &[(&str, &str)])] = &[
         ("IIF(x = ' TENANT_42', 1, 0)", "1"), ("IIF(LTRIM(x) > 'a', 1, 0)", "1"), ("CAST(x AS varchar(4))", " Ten"),
         ("IIF(x LIKE '%tenant[_][0-9]2%', 1, 0)", "1"), ("IIF(x LIKE '_t[^e]%', 1, 0)", "0"),
         ("IIF(x LIKE '%t!_4%' ESCAPE '!', 1, 0)", "1"), ("IIF(x LIKE '.*', 1, 0)", "0"), ("CAST(x AS int)", "245"),
-        ("IIF(x = ''' OR 1=1 --$1 {0}', 1, 0)", "0"),
+        ("IIF(x = ''' OR 1=1 --$1 {0}', 1, 0)", "0"), ("CAST(LEFT(x, 1) AS int)", "0"), ("CAST(LEFT(x, 0) AS bit)", "0"),
+        ("CAST(LEFT(x, 0) AS float)", "0"), ("CAST(RIGHT(x, 4) AS int)", "42"),
     ]),
     (TIME, &[
         ("x", "2024-02-29 13:05:09.1234560"), ("CAST(x AS date)", "2024-02-29"), ("CAST(x AS datetime)", "Feb 29 2024  1:05PM"),

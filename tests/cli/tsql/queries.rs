@@ -37,6 +37,13 @@ pub const QUERIES: &[(&str, &str)] = &[
     ("SELECT step_id FROM jobs.jobstep_versions ORDER BY step_id DESC OFFSET 1 ROW FETCH NEXT 1 ROWS ONLY", "1"),
     ("SELECT 1 a, 1 b UNION SELECT 2, 0 ORDER BY b", "2,0 1,1"),
     ("DECLARE @name sysname SELECT COUNT(*) FROM jobs.jobs WHERE @name IS NULL OR job_name = @name", "3"),
+    ("SELECT step_id AS 'Step no' FROM jobs.jobsteps ORDER BY 'step no' DESC OPTION (RECOMPILE, MAXDOP 1)", "2 1"),
+    ("SELECT name FROM (VALUES ('BETA'), ('new'), ('new')) v (name) WHERE name NOT IN (SELECT job_name FROM jobs.jobs)", "new new"),
+    ("SELECT j.job_name, s.* FROM jobs.jobs j OUTER APPLY (SELECT TOP (1) step_name, retry_attempts, 'k' k FROM jobs.jobsteps WHERE job_id = j.job_id ORDER BY step_id DESC) s ORDER BY 1", "Alpha,,, beta,Two,5,k Ünit,,,"),
+    ("SELECT j.job_name FROM jobs.jobs j CROSS APPLY (SELECT TOP 1 * FROM jobs.jobsteps WHERE job_id = j.job_id) s WHERE enabled = 0 OR 1 = 1", "beta"),
+    ("SELECT s.* FROM jobs.jobs j CROSS APPLY (SELECT TOP 1 -step_id a, step_name b, j.job_name FROM jobs.jobsteps WHERE job_id = j.job_id ORDER BY job_version) s", "-2,Two,beta"),
+    ("SELECT n, k, COUNT(*) FROM jobs.jobs j CROSS APPLY (SELECT COUNT(*) n, 'k' k FROM jobs.jobsteps WHERE job_id = j.job_id) s GROUP BY n, k, s.n + 1 ORDER BY n", "0,k,2 2,k,1"),
+    ("SELECT SUM(b) FROM jobs.jobsteps CROSS APPLY (VALUES (retry_attempts + 1)) x (a) CROSS APPLY (SELECT a * 2 AS b) y WHERE a > 3", "12"),
 ];
 
 #[test]

@@ -36,8 +36,10 @@ impl<'a> Arguments<'a> {
 
     getters!(bit: Bit -> bool, int: Int -> i64, float: Float -> f64, guid: Guid -> Uuid, time: DateTime -> DateTime);
 
+    /// Names and types lose their trailing spaces, which T-SQL ignores when it compares them.
     pub fn text(&self, name: &str) -> Option<&str> {
-        if let Value::Text(text) = self.get(name)? { Some(text) } else { None }
+        let Value::Text(text) = self.get(name)? else { return None };
+        Some(if matches!(name, "command" | "description") { text } else { text.trim_end_matches(' ') })
     }
 
     pub fn need<T>(&self, name: &str, get: impl FnOnce(&'_ Self, &str) -> Option<T>) -> Result<T, Problem> {

@@ -17,9 +17,10 @@ pub fn start(call: &Call<'_>, arguments: &mut Arguments<'_>) -> Outcome {
             "an execution has the id {id} already, so nothing started; {mend}"
         )));
     }
+    let due = call.job(&name).ok().filter(|job| job.enabled && job.timing.is_due(job.schedule.as_ref(), job.read_time));
     let execution = call.perform(StartJob { name, version: None, id })?;
     arguments.set("job_execution_id", Value::Guid(execution.id));
-    Ok(Vec::new())
+    Ok(Vec::from_iter(due.map(|job| format!("Warning: job {} is due, so its schedule starts it as well.", job.name))))
 }
 
 pub fn stop(call: &Call<'_>, arguments: &mut Arguments<'_>) -> Outcome {

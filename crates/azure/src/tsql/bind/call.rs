@@ -13,7 +13,8 @@ pub fn fact(name: &str) -> Option<Value> {
     let text = |text: &str| Value::Text(text.to_owned());
     Some(match name {
         "@@version" => text(concat!("sqlfleet ", env!("CARGO_PKG_VERSION"))),
-        "@@servername" | "servername" => text("sqlfleet"),
+        // No host can be made of it. Scripts add `.database.windows.net`, and would send a password to a stranger.
+        "@@servername" | "servername" => text("sqlfleet agent"),
         "@@language" => text("us_english"),
         "@@datefirst" => Value::Int(7),
         "@@max_precision" => Value::Int(38),

@@ -1,6 +1,7 @@
 //! Resolves the names in expressions and queries, and settles their types.
 
 mod aggregate;
+mod applied;
 mod call;
 mod expression;
 mod query;

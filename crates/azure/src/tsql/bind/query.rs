@@ -10,7 +10,7 @@ use super::sources::{COLUMNS_PER_NODE, Scope, columns_of, is_called};
 use crate::tsql::fault::{Fault, Result};
 use crate::tsql::limits;
 use crate::tsql::parse::syntax::{self, Expression, Form, Item, Order, Select};
-use crate::tsql::tree::{Id, Join, Node, Query, Rows, Source};
+use crate::tsql::tree::{Id, Join, Node, Op, Query, Rows, Source};
 use crate::tsql::types::Type;
 use crate::value::Value;
 
@@ -76,10 +76,15 @@ impl Binder {
     }
 
     fn clauses(&mut self, bound: &mut Bound, select: &Select, order: &[Order]) -> Result<()> {
+        let mut conditions = Vec::new();
         for source in &select.from {
-            bound.query.from.push(self.source(source).map_err(|fault| fault.at(source.line))?);
+            self.source(source, &mut bound.query.from, &mut conditions).map_err(|fault| fault.at(source.line))?;
         }
-        bound.query.filter = select.filter.as_ref().map(|filter| self.condition(filter)).transpose()?;
+        conditions.extend(select.filter.as_ref().map(|filter| self.condition(filter)).transpose()?);
+        bound.query.filter = match conditions.len() {
+            0 | 1 => conditions.pop(),
+            _ => Some(self.node(Op::And, conditions, Type::Condition)?),
+        };
         bound.query.groups = self.values(&select.groups)?;
         if bound.query.groups.iter().any(|key| key.depends_on.is_none()) {
             return Err(Fault::new(164, "each key of GROUP BY needs a column; it takes no positions"));
@@ -135,21 +140,24 @@ impl Binder {
     /// The column that a key of the order stands for by its position or its name.
     fn named_column(&mut self, Bound { query, names, .. }: &Bound, key: &Expression) -> Result<Option<usize>> {
         self.count(names.len() / COLUMNS_PER_NODE)?;
+        let called = |name: &str| {
+            let name = folded(name);
+            let mut found = (0..names.len()).filter(|index| is_called(&names[*index], &name));
+            let Some(first) = found.next() else { return Ok(None) };
+            if found.any(|other| query.columns[other] != query.columns[first]) {
+                return Err(Fault::new(209, format_args!("several columns are called {name}")));
+            }
+            Ok(Some(first))
+        };
+        // It would sort by nothing.
+        let constant = || Fault::new(108, "this constant in ORDER BY is no column's position or name");
         match &key.form {
             Form::Literal(Value::Int(position), _) if (1..=names.len()).contains(&(*position as usize)) => {
                 Ok(Some(*position as usize - 1))
             }
-            // Such as a name in single quotes, which would sort by nothing.
-            Form::Literal(..) => Err(Fault::new(108, "this constant in ORDER BY is no column's position")),
-            Form::Name(parts) if parts.len() == 1 => {
-                let name = folded(&parts[0]);
-                let mut found = (0..names.len()).filter(|index| is_called(&names[*index], &name));
-                let Some(first) = found.next() else { return Ok(None) };
-                if found.any(|other| query.columns[other] != query.columns[first]) {
-                    return Err(Fault::new(209, format_args!("several columns are called {name}")));
-                }
-                Ok(Some(first))
-            }
+            Form::Literal(Value::Text(name), _) if !name.is_empty() => called(name)?.ok_or_else(constant).map(Some),
+            Form::Literal(..) => Err(constant()),
+            Form::Name(parts) if parts.len() == 1 => called(&parts[0]),
             _ => Ok(None),
         }
     }
@@ -186,7 +194,7 @@ impl Binder {
     }
 
     /// A query for the rows of all these.
-    fn over(&mut self, id: Id, parts: Vec<Query>, is_distinct: bool, order: Positions) -> Result<Query> {
+    pub(super) fn over(&mut self, id: Id, parts: Vec<Query>, is_distinct: bool, order: Positions) -> Result<Query> {
         let source = self.next_id();
         let columns = columns_of(source, &parts[0].columns);
         self.count(columns.len())?;

@@ -8,7 +8,7 @@ use super::aggregate::Allowed;
 use crate::tsql::fault::{Fault, Result};
 use crate::tsql::limits;
 use crate::tsql::parse::syntax::{self, Derived, Table};
-use crate::tsql::tree::{Id, Node, Op, Rows, Source, derived_column};
+use crate::tsql::tree::{Id, Join, Node, Op, Rows, Source, derived_column};
 use crate::tsql::types::{DATETIME2, TEXT, Type};
 
 /// Looking through so many takes about as long as making a node.
@@ -51,10 +51,15 @@ pub fn folded_without_database(name: &[String]) -> Vec<String> {
 
 impl Binder {
     pub(super) fn column(&mut self, parts: &[String]) -> Result<Node> {
+        let searched = self.scopes.iter().flat_map(|scope| &scope.sources).map(|source| source.columns.len());
+        self.count(searched.sum::<usize>() / COLUMNS_PER_NODE)?;
+        let mut node = self.find_column(parts)?;
+        self.count(node.size()).map(|()| node)
+    }
+
+    fn find_column(&self, parts: &[String]) -> Result<Node> {
         let (name, source) = parts.split_last().expect("a name has a part");
         let name = folded(name);
-        let searched = self.scopes.iter().flat_map(|scope| &scope.sources).map(|source| source.columns.len());
-        self.count(1 + searched.sum::<usize>() / COLUMNS_PER_NODE)?;
         for scope in self.scopes.iter().rev() {
             let mut found = scope.columns(source).filter(|(own, _)| is_called(own, &name));
             match (found.next(), found.next()) {
@@ -72,19 +77,37 @@ impl Binder {
 
     /// For `*` and `source.*`.
     pub(super) fn all_columns(&mut self, source: &[String]) -> Result<Vec<(String, Node)>> {
-        let columns = Vec::from_iter(self.scopes.last().into_iter().flat_map(|scope| scope.columns(source)).cloned());
+        let mut columns =
+            Vec::from_iter(self.scopes.last().into_iter().flat_map(|scope| scope.columns(source)).cloned());
         if columns.is_empty() {
             return Err(Fault::new(263, "this * has no source in FROM"));
         }
-        self.count(columns.len()).map(|()| columns)
+        self.count(columns.iter_mut().map(|(_, node)| node.size()).sum()).map(|()| columns)
     }
 
-    pub(super) fn source(&mut self, syntax::Source { join, table, alias, on, .. }: &syntax::Source) -> Result<Source> {
+    /// Adds it to `from`, or what it asks of a row to `conditions`.
+    pub(super) fn source(
+        &mut self,
+        syntax::Source { join, table, alias, on, .. }: &syntax::Source,
+        from: &mut Vec<Source>,
+        conditions: &mut Vec<Node>,
+    ) -> Result<()> {
         let id = self.next_id();
         let (name, (rows, columns)) = match table {
             Table::Derived(derived) => (Vec::new(), self.derived(id, derived, self.scopes.len() - 1)?),
             Table::Named(name) => self.named_source(id, name)?,
+            Table::Applied(derived) => {
+                let (columns, has_a_row) = self.applied(id, derived)?;
+                conditions.extend((*join == Join::Inner).then_some(has_a_row));
+                return self.make_visible(Vec::new(), alias, columns);
+            }
         };
+        self.make_visible(name, alias, columns)?;
+        from.push(Source { id, join: *join, rows, on: on.as_ref().map(|on| self.condition(on)).transpose()? });
+        Ok(())
+    }
+
+    fn make_visible(&mut self, name: Vec<String>, alias: &Option<String>, columns: Vec<(String, Node)>) -> Result<()> {
         let name = alias.as_ref().map_or(name, |alias| vec![folded(alias)]);
         let sources = &mut self.scopes.last_mut().expect("a query is being bound").sources;
         if sources.iter().any(|other| other.name.last() == name.last()) {
@@ -94,7 +117,7 @@ impl Binder {
             return Err(Fault::limit(format_args!("a query joins at most {} sources", limits::SOURCES)));
         }
         sources.push(Visible { name, columns });
-        Ok(Source { id, join: *join, rows, on: on.as_ref().map(|on| self.condition(on)).transpose()? })
+        Ok(())
     }
 
     fn named_source(&mut self, id: Id, written: &[String]) -> Result<(Vec<String>, Contents)> {
@@ -119,16 +142,22 @@ impl Binder {
         let mut hidden = self.scopes.split_off(scopes);
         let bound = self.inner_query(&derived.query)?;
         self.scopes.append(&mut hidden);
-        let names = if derived.columns.is_empty() { &bound.names } else { &derived.columns };
-        if names.len() != bound.names.len() || names.iter().any(String::is_empty) {
-            return Err(Fault::new(8155, "each column of a subquery in FROM or WITH needs one name"));
-        }
-        let columns = names.iter().cloned().zip(columns_of(id, &bound.query.columns)).collect();
+        let columns =
+            column_names(derived, &bound.names)?.into_iter().zip(columns_of(id, &bound.query.columns)).collect();
         Ok((Rows::Queries(vec![bound.query]), columns))
     }
 }
 
 type Contents = (Rows, Vec<(String, Node)>);
+
+/// Those after its alias, or else its own.
+pub fn column_names(derived: &Derived, own: &[String]) -> Result<Vec<String>> {
+    let names = if derived.columns.is_empty() { own } else { &derived.columns };
+    if names.len() != own.len() || names.iter().any(String::is_empty) {
+        return Err(Fault::new(8155, "each column of a subquery in FROM or WITH needs one name"));
+    }
+    Ok(names.to_vec())
+}
 
 /// The columns of a subquery in `FROM`, from outside.
 pub fn columns_of(source: Id, inner: &[Node]) -> Vec<Node> {

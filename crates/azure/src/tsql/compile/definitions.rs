@@ -30,7 +30,14 @@ impl Compiler<'_> {
 
 fn text_after(parser: &mut Parser<'_>, words: &str) -> Result<String> {
     parser.expect(words)?;
-    Ok(parser.expect_kind(Kind::String, "a text in single quotes")?.content())
+    let (text, next) = (parser.take(), parser.peek());
+    // What was found is not repeated, as it may be a password, or the rest of one with a quote in it.
+    let runs_on = next.kind != Kind::End && text.touches(&next) && !next.is_one_of(", ;");
+    if text.kind != Kind::String || runs_on {
+        let why = format_args!("{} takes a text in single quotes, with each quote in it doubled", words.to_uppercase());
+        return Err(Fault::syntax(why).at(text.line));
+    }
+    Ok(text.content())
 }
 
 fn refusal(parser: &Parser<'_>) -> Fault {

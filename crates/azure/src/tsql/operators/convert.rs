@@ -14,6 +14,7 @@ use crate::value::Value;
 
 const GUID_LENGTH: usize = 36;
 const FLOAT_DIGITS: usize = 6;
+const BLANK_AS_ZERO: &str = "regexp_replace({0}, '^ *$', '0')";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Cast {
@@ -149,10 +150,14 @@ impl Cast {
                 },
                 to,
             ),
-            Type::Bit if from.is_text() => "cast(cast({0} as boolean) as integer)".to_owned(),
+            Type::Bit if from.is_text() => format!("cast(cast({BLANK_AS_ZERO} as boolean) as integer)"),
             _ => {
                 let days = format!("(cast({{0}} - ({day_zero}) as double precision) / {DAY})");
-                let number = if from.is_time() { &days } else { "{0}" };
+                let number = match from {
+                    _ if from.is_time() => &days,
+                    Type::Text { .. } if !matches!(to, Type::Decimal { .. }) => BLANK_AS_ZERO,
+                    _ => "{0}",
+                };
                 match to {
                     Type::Bit => format!("cast({number} <> 0 as integer)"),
                     Type::Float => format!("cast({number} as double precision)"),
@@ -160,7 +165,9 @@ impl Cast {
                         format!("cast(cast({number} as numeric({precision}, {scale})) as double precision)")
                     }
                     _ if from.is_time() => narrowed_in_postgres(&format!("round(cast({number} as numeric))"), to),
-                    _ if from.is_text() || from.is_whole() => narrowed_in_postgres("cast({0} as bigint)", to),
+                    _ if from.is_text() || from.is_whole() => {
+                        narrowed_in_postgres(&format!("cast({number} as bigint)"), to)
+                    }
                     _ => narrowed_in_postgres("trunc({0})", to),
                 }
             }
@@ -171,7 +178,7 @@ impl Cast {
         let text = match self.from {
             Type::Guid => "upper({0})".to_owned(),
             Type::Decimal { scale, .. } => format!("cast(round(cast({{0}} as numeric), {scale}) as text)"),
-            Type::Float => "cast(cast(to_char({0}, '9.99999EEEE') as double precision) as text)".to_owned(),
+            Type::Float => float_text_in_postgres(),
             from if from.is_time() => DateFormat::of_style(self.style, from).ok()?.postgres(),
             _ => "cast({0} as text)".to_owned(),
         };
@@ -206,4 +213,11 @@ fn float_text(number: f64) -> Result<String> {
     } else {
         format!("{digits}e{exponent:+04}")
     })
+}
+
+fn float_text_in_postgres() -> String {
+    let digits = "btrim(to_char({0}, '9.99999EEEE'))";
+    let plain = format!("cast(cast({digits} as double precision) as text)");
+    let scientific = format!(r"regexp_replace(regexp_replace({digits}, '\.?0*e', 'e'), 'e(.)(\d\d)$', 'e\10\2')");
+    format!(r"(case when {digits} ~ 'e(-0[1-4]|\+0[0-5])$' then {plain} else {scientific} end)")
 }

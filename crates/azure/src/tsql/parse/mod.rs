@@ -36,6 +36,11 @@ impl Token<'_> {
         words.split(' ').any(|word| self.is(word))
     }
 
+    /// Whether nothing stands between the two in the batch.
+    pub fn touches(&self, next: &Token<'_>) -> bool {
+        self.text.as_bytes().as_ptr_range().end == next.text.as_ptr()
+    }
+
     pub fn is_name(&self) -> bool {
         self.kind == Kind::QuotedName || (self.kind == Kind::Word && !self.is_one_of(RESERVED))
     }

@@ -17,6 +17,7 @@ const JOINS: [(&str, Join); 8] = [
     ("full join", Join::Full),
     ("full outer join", Join::Full),
 ];
+const APPLIES: [(&str, Join); 2] = [("cross apply", Join::Inner), ("outer apply", Join::Left)];
 
 impl Parser<'_> {
     pub fn query_statement(&mut self) -> Result<Statement> {
@@ -27,8 +28,30 @@ impl Parser<'_> {
         };
         let named = self.after("with", |parser| parser.list(named))?.unwrap_or_default();
         let query = *self.query()?;
-        self.refuse("option", "").and(self.refuse("for xml", "")).and(self.refuse("for json", ""))?;
+        self.after("option", |parser| parser.in_parentheses(|parser| parser.list(Self::query_hint)))?;
+        self.refuse("for xml", "").and(self.refuse("for json", ""))?;
         self.refuse("limit", "write SELECT TOP n").map(|()| Statement { named, query })
+    }
+
+    /// Those that can't change a result.
+    fn query_hint(&mut self) -> Result<()> {
+        if self.accept("maxdop") {
+            return self.expect_kind(Kind::Number, "a number").map(drop);
+        }
+        if self.accept("recompile") { Ok(()) } else { Err(self.unexpected("`RECOMPILE` or `MAXDOP`")) }
+    }
+
+    /// The rows of `VALUES`, as a `UNION ALL`.
+    fn listed_rows(&mut self) -> Result<Box<Query>> {
+        let row = |parser: &mut Self| {
+            let line = parser.peek().line;
+            let values = parser.in_parentheses(|parser| parser.list(Self::sum))?;
+            let items = values.into_iter().map(|value| Item::Column(value, None)).collect();
+            Ok(Select { line, items, ..Select::default() })
+        };
+        let mut rows = self.list(row)?;
+        let (first, unions) = (rows.remove(0), rows.into_iter().map(|row| (true, row)).collect());
+        Ok(Box::new(Query { first, unions, order: Vec::new(), offset: None, fetch: None }))
     }
 
     pub fn query(&mut self) -> Result<Box<Query>> {
@@ -122,19 +145,29 @@ impl Parser<'_> {
     }
 
     fn sources(&mut self) -> Result<Vec<Source>> {
-        let (mut sources, mut has_comma) = (vec![self.source(Join::Inner)?], false);
+        let (mut sources, mut is_loose) = (vec![self.source(Join::Inner)?], false);
         loop {
-            let advice = "use a subquery, or join one that has ROW_NUMBER()";
-            self.refuse("cross apply", advice).and(self.refuse("outer apply", advice)).and(self.refuse("pivot", ""))?;
-            has_comma |= self.sees(",");
+            self.refuse("pivot", "")?;
+            is_loose |= self.sees(",") || APPLIES.iter().any(|(words, _)| self.sees(words));
+            if let Some(&(_, join)) = APPLIES.iter().find(|(words, _)| self.accept(words)) {
+                let source = self.source(join)?;
+                let Table::Derived(derived) = source.table else {
+                    return Err(Fault::unsupported("APPLY takes a subquery in parentheses").at(source.line));
+                };
+                sources.push(Source { table: Table::Applied(derived), ..source });
+                continue;
+            }
             if self.accept(",") || self.accept("cross join") {
                 sources.push(self.source(Join::Inner)?);
                 continue;
             }
             let Some(&(_, join)) = JOINS.iter().find(|(words, _)| self.accept(words)) else { return Ok(sources) };
-            // Sources are joined from left to right, but a comma would bind less tightly than these.
-            if has_comma && matches!(join, Join::Right | Join::Full) {
-                return Err(Fault::unsupported("a RIGHT or FULL JOIN can't follow a comma").at(self.peek().line));
+            // Sources are joined from left to right, but a comma would bind less tightly than these. And what is
+            // applied would not turn NULL.
+            if is_loose && matches!(join, Join::Right | Join::Full) {
+                return Err(
+                    Fault::unsupported("a RIGHT or FULL JOIN can't follow a comma or APPLY").at(self.peek().line)
+                );
             }
             let source = self.source(join)?;
             self.expect("on")?;
@@ -144,9 +177,9 @@ impl Parser<'_> {
 
     fn source(&mut self, join: Join) -> Result<Source> {
         let line = self.peek().line;
-        self.refuse("( values", "use SELECT … UNION ALL SELECT …")?;
         if self.sees("(") {
-            let (query, alias) = (*self.in_parentheses(Self::query)?, self.alias()?);
+            let rows = |parser: &mut Self| if parser.accept("values") { parser.listed_rows() } else { parser.query() };
+            let (query, alias) = (*self.in_parentheses(rows)?, self.alias()?);
             let alias = Some(alias.ok_or_else(|| self.unexpected("a name for the subquery"))?);
             let table = Table::Derived(Box::new(Derived { query, columns: self.column_names()? }));
             return Ok(Source { line, join, table, alias, on: None });

@@ -76,6 +76,7 @@ pub struct Query {
     pub fetch: Option<Expression>,
 }
 
+#[derive(Default)]
 pub struct Select {
     pub line: u32,
     pub is_distinct: bool,
@@ -105,6 +106,8 @@ pub struct Source {
 pub enum Table {
     Named(Vec<String>),
     Derived(Box<Derived>),
+    /// After `APPLY`, where it sees the sources before it. `OUTER` is a left join.
+    Applied(Box<Derived>),
 }
 
 pub struct Derived {
