@@ -40,6 +40,9 @@ target_groups:
       - { server: pg, catalogue: { database: a, sql: "select 'a" } }    # never closed
 jobs:
   empty: { steps: }                                       # at least one
+  city:
+    schedule: { every: 5m, time_zone: Rome }              # did you mean `Europe/Rome`
+    steps: [{ name: a, target_group: pg, sql: select 1 }]
   wrong:
     enabled: maybe                                        # true or false
     schedule:

@@ -46,8 +46,12 @@ fn cron(field: Field<'_>) -> Option<Rhythm> {
 
 fn zone(field: Field<'_>) -> Option<Zone> {
     let name = field.text()?;
-    field.accept(name.parse().map_err(|error| match field.problems.nearest(name, Zone::names()) {
-        Some(nearest) => format!("there is no such zone; did you mean `{nearest}`?"),
-        None => format!("there is no such zone; {error}"),
-    }))
+    let of_city =
+        || Zone::names().find(|zone| zone.rsplit_once('/').is_some_and(|(_, city)| city.eq_ignore_ascii_case(name)));
+    field.accept(name.parse().map_err(
+        |error| match of_city().or_else(|| field.problems.nearest(name, Zone::names())) {
+            Some(nearest) => format!("there is no such zone; did you mean `{nearest}`?"),
+            None => format!("there is no such zone; {error}"),
+        },
+    ))
 }
