@@ -58,6 +58,30 @@ test("a group and a job are made with forms, which keep what was typed and mark 
   });
 });
 
+test("a form loses nothing to a look at another choice, and a group's review says what it reaches", async (t) => {
+  const schedule = { cron: "0 3 * * *", time_zone: "Europe/Rome" };
+  const steps = ["one", "two"].map((name) => ({ name, target_group: "tenants", sql: "select 1" }));
+  const site = await Site.withFleet(t, ["a1.db", "b1.db", "c.db"], { jobs: { both: { schedule, steps } } });
+  const page = await site.signedIn("editor", "jobs/both/edit");
+  for (const label of ["At an interval", "On demand", "By cron expression"])
+    await field(page, "Runs").selectOption(label);
+  await press(card(page, "Step 2"), "Remove this step");
+  await answer(page, "Go back");
+  await press(page, "Review and save");
+  await sees(page, "Nothing has changed");
+
+  await page.goto(`${site.url}/#/groups/tenants/edit`);
+  const exclude = card(page, "Exclude");
+  await press(exclude, "Add a rule");
+  await field(exclude, "Server").fill("main");
+  await field(exclude, "Databases").selectOption("By pattern");
+  await field(exclude, "Pattern").fill("a1*, b1*");
+  for (const label of ["By a query", "By pattern"]) await field(exclude, "Databases").selectOption(label);
+  await press(page, "Review and save");
+  await sees(page.getByRole("dialog"), "It reaches 3 targets on 1 server");
+  await sees(page.getByRole("dialog"), "main/a1*, b1*, which is none of its targets");
+});
+
 test("an edit keeps what the form does not show, and overwrites nobody unseen", async (t) => {
   const step = {
     variables: { code: "007", flag: "no" },

@@ -78,6 +78,7 @@ test("one failure group is retried, and a database whose name is HTML stays text
   await sees(card(page, "Recent failures"), "Missing object on 2 targets");
   await sees(card(page, "Recent failures"), "<b>no</b>");
   await follow(card(page, "Recent failures"), "mark");
+  await sees(page, "Part of the script has committed on 1 target");
 
   await card(page, "Targets")
     .getByRole("img", { name: "targets on main" })
@@ -145,6 +146,9 @@ test("the fleet is asked, and the rows are saved as a workbook", async (t) => {
   const [download] = await Promise.all([page.waitForEvent("download"), press(page, "Excel")]);
   assert.match(download.suggestedFilename(), /\.xlsx$/);
   assert.ok(readFileSync(await download.path()).includes("xl/workbook.xml"));
+  await sql.fill("-- no statement");
+  await press(page, "Run query");
+  await card(page, "Rows").waitFor({ state: "detached" });
 });
 
 test("a database's history is followed past the runs that did not reach it", async (t) => {

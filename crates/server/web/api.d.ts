@@ -24,7 +24,7 @@ type Agents = { agents: Agent[]; schedules_are_paused: boolean };
 
 type Failure = { cause: string; code: string | null; message: string; line: number | null; hint: string | null };
 type FailureGroup = { key: string; count: number; servers: string[]; examples: [string, string][]; error: Failure };
-type Summaries = { steps: { failures: FailureGroup[] }[] };
+type Summaries = { steps: ({ failures: FailureGroup[] } & Record<"applied" | "partial" | "unknown", number>)[] };
 type Tally = Record<"active" | "succeeded" | "failed" | "timed_out" | "canceled" | "skipped", number>;
 type Step = { name: string; mode: string; lifecycle: Lifecycle; preview: string; tally: Tally; warnings: string[] };
 type Span = { lifecycle: Lifecycle; start_time: Time | null; end_time: Time | null };
@@ -100,6 +100,7 @@ interface Job {
 }
 type JobDetails = Job & { versions: { version: number; steps: string[] }[] };
 type JobRun = Span & { id: string; job_version: number; create_time: Time; was_retried: boolean };
+type JobSteps = { version: number; steps: { target_group: string | string[] }[] };
 type JobDurations = { job: string; executions: JobRun[] };
 
 type Section = "jobs" | "target_groups";
@@ -180,6 +181,7 @@ interface Timepoint extends Percentages {
 type Contribution = Payer & { execution: string; smoothing: string; usage: number; smoothing_end: Time };
 
 interface Rejection extends Payer {
+  capacity: string;
   time: Time;
   class: string;
   reason:

@@ -12,7 +12,7 @@ type FieldEvent = Event & { currentTarget: HTMLInputElement };
 
 /** Attributes, and the few names below. */
 interface Props {
-  /** An element is replaced, not changed, when this differs. */
+  /** Which element this is among its siblings. One with another key is never changed into it. */
   key?: string | number;
   /** Called after every drawing, once the whole page is in place. */
   drawn?: (element: HTMLElement) => void;

@@ -55,10 +55,15 @@ export function get(route, query = {}) {
   return send(withQuery(route, query), { signal: AbortSignal.timeout(READ_PATIENCE) }, (answer) => answer.json());
 }
 
+/** Starts that are sent with the same key make one execution. */
+export function newKey() {
+  return crypto.getRandomValues(new Uint32Array(4)).join("-");
+}
+
 /** @template T @param {string} route @param {object} body @returns {Promise<T>} */
-export function post(route, body = {}) {
+export function post(route, body = {}, key = newKey()) {
   // A browser may send a request again when a kept connection closes under it.
-  const headers = { "Idempotency-Key": crypto.getRandomValues(new Uint32Array(4)).join("-") };
+  const headers = { "Idempotency-Key": key };
   return send(route, { method: "POST", headers, body: JSON.stringify(body) }, (answer) => answer.json());
 }
 

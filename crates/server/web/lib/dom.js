@@ -38,12 +38,16 @@ function flatten(child) {
 
 /** @param {Element} parent @param {Child[]} children @param {(() => void)[]} afterwards */
 function patchChildren(parent, children, afterwards) {
+  const wanted = flatten(children);
+  const keys = new Set(wanted.map(keyOf).filter((key) => key !== undefined));
   let node = parent.firstChild;
-  for (const child of flatten(children)) {
+  for (const child of wanted) {
+    if (keyOf(child) !== undefined) node = advanceTo(node, child);
     if (!node || !fits(node, child)) {
       const fresh = create(parent, child);
-      if (node) node.replaceWith(fresh);
-      else parent.append(fresh);
+      const key = node && current.get(node)?.key;
+      if (node && (key == null || !keys.has(key))) node.replaceWith(fresh);
+      else parent.insertBefore(fresh, node);
       node = fresh;
     }
     if (typeof child !== "string") patch(/** @type {HTMLElement} */ (node), child, afterwards);
@@ -55,6 +59,20 @@ function patchChildren(parent, children, afterwards) {
     node.remove();
     node = next;
   }
+}
+
+/** @param {VNode | string} child */
+function keyOf(child) {
+  return typeof child === "string" ? undefined : child.props.key;
+}
+
+/** If the child's element comes later, those before it go: to move it would take its focus. @param {ChildNode | null} from @param {VNode | string} child */
+function advanceTo(from, child) {
+  const passed = [];
+  let node = from;
+  for (; node && !fits(node, child); node = node.nextSibling) passed.push(node);
+  if (node) for (const each of passed) each.remove();
+  return node ?? from;
 }
 
 /** @param {Node} node @param {VNode | string} child */

@@ -79,6 +79,12 @@ export function some(names, most, total = names.length) {
   return first.join(", ") + (total > first.length ? ` and ${number(total - first.length)} more` : "");
 }
 
+/** The first few of some targets. One named `*` is a server that was not listed. @param {[server: string, database: string][]} targets @param {number} most @param {number} total */
+export function someTargets(targets, most, total = targets.length) {
+  const names = targets.slice(0, most).map(([server, name]) => (name === "*" ? `every database of ${server}` : name));
+  return some(names, most, total);
+}
+
 /** @param {string} text */
 export function capitalised(text) {
   return text.charAt(0).toUpperCase() + text.slice(1);

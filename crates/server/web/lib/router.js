@@ -4,6 +4,7 @@ import { ApiError, get, hasSession, session, withQuery } from "./api.js";
 
 const USUAL_REFRESH = 3000;
 const WHILE_AWAY = 1000;
+const LONGEST_REST = 5000;
 
 /**
  * With both a view and an error, the view is what was last loaded.
@@ -80,8 +81,11 @@ export async function refresh() {
     document.querySelector("main")?.focus({ preventScroll: true });
   }
   if (shown.error?.status === 401) return;
-  // A view that is slow to load must not keep the agent busy.
-  const rest = Math.max(shown.view?.refreshAfter ?? USUAL_REFRESH, 4 * (performance.now() - began));
+  // A view that is slow to load must not keep the agent busy, nor stand still for long after one stall.
+  const rest = Math.max(
+    shown.view?.refreshAfter ?? USUAL_REFRESH,
+    Math.min(LONGEST_REST, 4 * (performance.now() - began)),
+  );
   timer = setTimeout(() => document.hidden || refresh(), shown.error?.status === 0 ? WHILE_AWAY : rest);
 }
 

@@ -18,6 +18,7 @@ import {
   when,
 } from "../parts/basics.js";
 import { executionLink, shortId } from "../parts/executions.js";
+import { reasonOf } from "../parts/rejections.js";
 import { capacityState, STAGES } from "../parts/states.js";
 import { capacityCharts, RANGES } from "./capacity-charts.js";
 
@@ -124,13 +125,6 @@ function timepointCard(time, parts) {
         ),
     parts.length > MOST_CONTRIBUTIONS && h("div.card-foot.muted.small", {}, `The largest ${MOST_CONTRIBUTIONS}.`),
   );
-}
-
-/** @param {Rejection} rejection */
-function reasonOf({ reason }) {
-  if (reason.kind === "throttled") return STAGES[reason.detail][0];
-  if (reason.kind === "workspace-cap") return `Workspace over its ${reason.detail}`;
-  return reason.kind === "surge" ? "Surge protection" : "Paused";
 }
 
 /** @param {Rejection[]} rejections */

@@ -4,26 +4,31 @@ import { get, may, path } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { clock, day, duration, lengthOf, moment, some } from "../lib/format.js";
 import { go, here, link } from "../lib/router.js";
-import { anchor, card, columns, empty, facts, heading, linkButton, padded, when } from "../parts/basics.js";
+import { anchor, card, columns, empty, facts, heading, linkButton, notice, padded, when } from "../parts/basics.js";
 import { chart } from "../parts/chart.js";
 import { difference, listing } from "../parts/code.js";
 import { executionLink, executionTable } from "../parts/executions.js";
+import { reasonOf, rejectedRuns, standingRejection } from "../parts/rejections.js";
+import { startButton } from "../parts/start.js";
 import { badge, LIFECYCLES } from "../parts/states.js";
-import { jobLink, startButton, switchButton } from "./jobs.js";
+import { capacityLink } from "./capacities.js";
+import { jobLink, switchButton } from "./jobs.js";
 
 const CHARTED = 100;
 const FEWEST_SLOTS = 20;
 
 /** @type {LoadView} */
 export async function job({ name, query }) {
-  /** @type {[JobDetails, Definition, List<JobDurations>, List<Execution>, { from: number, to: number, diff: string }]} */
-  const [it, definition, durations, recent, { from, to, diff }] = await Promise.all([
+  /** @type {[JobDetails, Definition, List<JobDurations>, List<Execution>, { from: number, to: number, diff: string }, Rejection[]]} */
+  const [it, definition, durations, recent, { from, to, diff }, rejections] = await Promise.all([
     get(path`jobs/${name}`),
     get(path`fleet/jobs/${name}`),
     get("durations", { job: name, executions: CHARTED }),
     get("executions", { job: name, limit: 5 }),
     get(path`jobs/${name}/diff`, { to: query.version }),
+    rejectedRuns(),
   ]);
+  const rejection = standingRejection(it, rejections, recent.items);
   const edit = may("editor") && linkButton("Edit", `${jobLink(it.name)}/edit`, { icon: "edit" });
   const changes = diff ? difference(diff) : h("p.muted", {}, "Only a stored secret differs.");
   return {
@@ -36,6 +41,7 @@ export async function job({ name, query }) {
         about: it.description,
         actions: [edit, switchButton(it), startButton(it, "primary")],
       }),
+      rejection && rejectionNotice(rejection),
       columns(
         [
           durationCard(durations.items[0].executions),
@@ -57,6 +63,20 @@ export async function job({ name, query }) {
         ),
     ],
   };
+}
+
+/** @param {Rejection} rejection */
+function rejectionNotice(rejection) {
+  const { capacity, time } = rejection;
+  const why = `(${reasonOf(rejection).toLowerCase()}), and it has not run since.`;
+  return notice(
+    "warn",
+    "The capacity ",
+    anchor(capacity, capacityLink(capacity)),
+    " rejected its scheduled run ",
+    when(time),
+    ` ${why}`,
+  );
 }
 
 /** @param {HTMLElement} element */

@@ -2,10 +2,12 @@
 
 import { get, may, path, post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { go, here, link } from "../lib/router.js";
+import { here, link } from "../lib/router.js";
 import { anchor, button, empty, heading, linkButton, table, twoLines, when } from "../parts/basics.js";
 import { ask, toast } from "../parts/dialogs.js";
 import { executionLink } from "../parts/executions.js";
+import { rejectedRuns, standingRejection } from "../parts/rejections.js";
+import { startButton } from "../parts/start.js";
 import { badge, mark } from "../parts/states.js";
 
 const PAGE = 100;
@@ -34,15 +36,20 @@ export function noJobs() {
 
 /** @type {LoadView} */
 export async function jobs({ query: { cursor } }) {
-  /** @type {[List<Job>, List<JobDurations>]} */
-  const [{ items, next }, durations] = await Promise.all([
+  /** @type {[List<Job>, List<JobDurations>, Rejection[]]} */
+  const [{ items, next }, durations, rejections] = await Promise.all([
     get("jobs", { cursor, limit: PAGE }),
     get("durations", { cursor, limit: PAGE, executions: 6 }),
+    rejectedRuns(),
   ]);
   const runs = new Map(durations.items.map((it) => [it.job, it.executions]));
   /** @param {Job} job */
+  const rejectionOf = (job) => standingRejection(job, rejections, runs.get(job.name) ?? []);
+  /** @param {Job} job */
   const lastRuns = ({ name }) => {
-    const marks = (runs.get(name) ?? []).map((run) => anchor(mark(run.lifecycle), executionLink(run.id)));
+    const marks = (runs.get(name) ?? []).map(({ id, lifecycle }) =>
+      h("a", { key: id, href: executionLink(id) }, mark(lifecycle)),
+    );
     return marks.length ? h("div.marks", {}, marks) : h("span.muted", {}, "None yet");
   };
   return {
@@ -61,7 +68,7 @@ export async function jobs({ query: { cursor } }) {
                 cell: (job) => twoLines(anchor(job.name, jobLink(job.name)), job.description),
               },
               { title: "Next run", class: "wide", cell: scheduleCell },
-              { title: "Last runs", cell: lastRuns },
+              { title: "Last runs", cell: (job) => [lastRuns(job), rejectionOf(job) && rejected()] },
               { title: "", class: "number", cell: (job) => startButton(job, "") },
             ]),
         (cursor || next) &&
@@ -76,6 +83,10 @@ export async function jobs({ query: { cursor } }) {
   };
 }
 
+export function rejected() {
+  return badge(["Rejected", "bad", "stop"]);
+}
+
 /** A run stays due while its capacity rejects it, or schedules are paused. @param {Job} job */
 export function nextRun({ is_due, next_runs: [next] }) {
   if (!next) return "No run left";
@@ -87,22 +98,6 @@ function scheduleCell(job) {
   const { enabled, schedule } = job;
   if (!enabled) return badge(["Disabled", "plain", "pause"]);
   return schedule ? twoLines(nextRun(job), schedule) : h("span.muted", {}, "On demand");
-}
-
-/** @param {Job} job @param {string} look */
-export function startButton({ name }, look) {
-  const start = async () => {
-    if (
-      !(await ask(`Start ${name}?`, h("p", {}, "Its current steps run now, on all their targets."), {
-        verb: "Start job",
-      }))
-    )
-      return;
-    /** @type {Execution} */
-    const { id } = await post(path`jobs/${name}/start`);
-    go(executionLink(id));
-  };
-  return may("operator") && button("Start", start, { icon: "play", class: look });
 }
 
 /** @param {Job} job */

@@ -19,9 +19,10 @@ import {
 } from "../parts/basics.js";
 import { ask } from "../parts/dialogs.js";
 import { executionLink, lastStep, nameCell, titleOf } from "../parts/executions.js";
+import { rejectedRuns, standingRejection } from "../parts/rejections.js";
 import { capacityState, causeOf, failedCount, mark, meters, progress, state } from "../parts/states.js";
 import { capacityLink } from "./capacities.js";
-import { jobLink, nextRun, noJobs } from "./jobs.js";
+import { jobLink, nextRun, noJobs, rejected } from "./jobs.js";
 
 const MOST_RUNNING = 50;
 const MOST_SHOWN = 5;
@@ -44,6 +45,7 @@ export async function overview(route) {
   const next = jobs
     .filter((job) => job.next_runs.length)
     .sort((a, b) => Date.parse(a.next_runs[0]) - Date.parse(b.next_runs[0]));
+  const held = await heldBack(next.slice(0, MOST_SHOWN));
   return {
     title: "Overview",
     refreshAfter: running.items.length ? 1000 : 2000,
@@ -59,13 +61,22 @@ export async function overview(route) {
             may("operator") && button("Resume schedules", resume),
           ),
         ),
-      headlines(running, failures[0]?.execution, next[0], capacities),
+      headlines(running, failures[0]?.execution, next.find((job) => !held.includes(job)) ?? next[0], capacities),
       columns(
-        [runningCard(running.items), failuresCard(failures), nextCard(next, jobs.length)],
+        [runningCard(running.items), failuresCard(failures), nextCard(next, held, jobs.length)],
         [capacitiesCard(capacities), agentsCard(agents.agents)],
       ),
     ],
   };
+}
+
+/** Those that are due, but rejected. @param {Job[]} jobs */
+async function heldBack(jobs) {
+  const due = jobs.filter((job) => job.is_due);
+  const rejections = due.length ? await rejectedRuns() : [];
+  /** @type {List<Execution>[]} */
+  const runs = await Promise.all(due.map((job) => get("executions", { job: job.name, limit: 1 })));
+  return due.filter((job, at) => standingRejection(job, rejections, runs[at].items));
 }
 
 async function resume() {
@@ -74,14 +85,16 @@ async function resume() {
 }
 
 /**
- * Those that still run come first. Each job comes once, so that one which keeps failing hides no other.
+ * Those that still run come first. Each job comes once, and so do all ad hoc queries, so that none hides the others.
  * @param {Promise<List<Execution>>} active @param {ReturnType<typeof knownCauses>} known
  */
 async function recentFailures(active, known) {
   /** @type {[List<Execution>, List<Execution>]} */
   const [running, ended] = await Promise.all([active, get("executions", { state: "failed", limit: 30 })]);
   const all = [...running.items.filter((it) => failedCount(lastStep(it).tally) > 0), ...ended.items];
-  const newest = [...Map.groupBy(all, (it) => it.job ?? it.id).values()].slice(0, MOST_SHOWN);
+  const newest = [
+    ...Map.groupBy(all, (it) => it.job ?? (it.steps[0].mode === "read-only" ? null : it.id)).values(),
+  ].slice(0, MOST_SHOWN);
   return Promise.all(
     newest.map(async ([execution]) => {
       const of = `${execution.end_time} ${failedCount(lastStep(execution).tally)}`;
@@ -160,7 +173,7 @@ function failuresCard(failures) {
       failures.map(({ execution, causes }) =>
         h(
           "li",
-          {},
+          { key: execution.id },
           h(
             "div.item-text",
             {},
@@ -193,8 +206,8 @@ function failuresCard(failures) {
   );
 }
 
-/** @param {Job[]} next @param {number} jobCount */
-function nextCard(next, jobCount) {
+/** @param {Job[]} next @param {Job[]} held @param {number} jobCount */
+function nextCard(next, held, jobCount) {
   const none = jobCount
     ? empty("calendar", "Nothing is scheduled", "Give a job a schedule, or enable one that has one.")
     : noJobs();
@@ -206,7 +219,7 @@ function nextCard(next, jobCount) {
       : table(next.slice(0, MOST_SHOWN), [
           { title: "Job", class: "grow", cell: (job) => anchor(job.name, jobLink(job.name)) },
           { title: "Schedule", class: "wide muted", cell: (job) => job.schedule },
-          { title: "Next run", class: "number", cell: nextRun },
+          { title: "Next run", class: "number", cell: (job) => (held.includes(job) ? rejected() : nextRun(job)) },
         ]),
   );
 }
@@ -251,7 +264,7 @@ function agentsCard(agents) {
       {
         title: "Agent",
         class: "grow",
-        cell: (it) => twoLines(h("code", {}, it.id), [it.started_by, ", ", when(it.start_time)]),
+        cell: (it) => twoLines(h("code", {}, it.id), ["Started ", when(it.start_time), ` by ${it.started_by}`]),
       },
       { title: "Concurrency", class: "number", cell: (it) => number(it.concurrency) },
     ]),

@@ -75,6 +75,8 @@ function queryForm(groups, group, fleet) {
       go(link("query", { group, execution: id }));
     } catch (error) {
       form.error = sentence(asApiError(error).message);
+      // The rows of an earlier query would pass for this one's.
+      go(link("query", { group }));
     }
   };
   /** @param {string} id @param {string} label @param {string[]} options @param {string} value @param {(value: string) => void} choose */

@@ -85,16 +85,21 @@ export function table(rows, layout) {
       h(
         "tbody",
         {},
-        rows.map((row) =>
-          h(
-            "tr",
-            {},
-            layout.map((column) => h("td", { class: column.class }, column.cell(row))),
-          ),
-        ),
+        rows.map((row) => {
+          const cells = layout.map((column) => h("td", { class: column.class }, column.cell(row)));
+          // As rows come and go, a link or a button in focus must go on meaning the same.
+          return h("tr", { key: firstLink(cells) }, cells);
+        }),
       ),
     ),
   );
+}
+
+/** @param {Child} content @returns {string | undefined} */
+function firstLink(content) {
+  if (Array.isArray(content)) return content.map(firstLink).find(Boolean);
+  if (!content || typeof content !== "object") return undefined;
+  return content.tag === "a" ? String(content.props.href) : firstLink(content.children);
 }
 
 /** A line with a quieter one below it. @param {Child} first @param {Child} second */

@@ -16,6 +16,7 @@ addEventListener("hashchange", hideTip);
 
 /** An error stays until it is dismissed. @param {string} message @param {"good" | "bad"} tone */
 export function toast(message, tone = "good") {
+  for (const old of [...toasts.children]) if (old.textContent === message) old.remove();
   const holder = toasts.appendChild(document.createElement("div"));
   const dismiss = h("button.button.quiet", { "aria-label": "Dismiss", onclick: () => holder.remove() }, icon("close"));
   render(holder, h(`div.toast.${tone}`, {}, icon(tone === "good" ? "check" : "warning"), h("p", {}, message), dismiss));
@@ -44,6 +45,8 @@ export async function attempt(action, control) {
 export function ask(title, content, { verb, isDangerous } = {}) {
   const dialog = document.body.appendChild(document.createElement("dialog"));
   Object.assign(dialog, { className: "question", ariaLabel: title });
+  /** The second half of a double click was meant for what stood there before. @param {MouseEvent} event */
+  const agree = (event) => event.detail < 2 && dialog.close("yes");
   render(dialog, [
     h("h2", {}, title),
     h("div.stack", {}, content),
@@ -51,8 +54,7 @@ export function ask(title, content, { verb, isDangerous } = {}) {
       "div.row",
       {},
       h("button.button", { autofocus: true, onclick: () => dialog.close() }, verb ? "Go back" : "Close"),
-      verb &&
-        h("button.button", { class: isDangerous ? "danger" : "primary", onclick: () => dialog.close("yes") }, verb),
+      verb && h("button.button", { class: isDangerous ? "danger" : "primary", onclick: agree }, verb),
     ),
   ]);
   dialog.showModal();

@@ -2,7 +2,7 @@
 
 import { get, may, path, post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { counted, some, took } from "../lib/format.js";
+import { counted, someTargets, took } from "../lib/format.js";
 import { link } from "../lib/router.js";
 import { anchor, button, notice, table, twoLines, when } from "./basics.js";
 import { ask, toast } from "./dialogs.js";
@@ -81,18 +81,23 @@ export function retryButton(execution, group) {
 }
 
 /** @param {Execution} execution @param {string | undefined} group */
-async function retry({ id, steps, step_count }, group) {
+async function retry({ id, job, job_version, steps, step_count }, group) {
   const route = path`executions/${id}/retry`;
-  /** @type {RetryPreview} */
-  const { has_work, targets, uncertain } = await get(route, { group });
+  /** @type {[RetryPreview & { execution: Execution }, Job | null]} */
+  const [{ execution, has_work, targets, uncertain }, saved] = await Promise.all([
+    get(route, { group }),
+    job === null ? null : get(path`jobs/${job}`),
+  ]);
   if (!has_work && !uncertain) return ask("Nothing to retry", h("p", {}, "None of these targets is left to run."));
   let repeat_uncertain = false;
-  const names = some(
-    targets.slice(0, 5).map(([, database]) => database),
-    5,
-    targets.length,
-  );
+  const names = someTargets(targets, 5);
   const content = [
+    saved &&
+      saved.version !== job_version &&
+      notice(
+        "warn",
+        `A retry runs version ${job_version}, not the job's current steps. To run version ${saved.version}, start the job.`,
+      ),
     targets.length > 0 && h("p", {}, `The script runs again on ${counted(targets.length, "target")}: ${names}.`),
     steps.length < step_count && h("p", {}, "The job's remaining steps follow, once this one has no failure left."),
     uncertain > 0 && [
@@ -114,6 +119,12 @@ async function retry({ id, steps, step_count }, group) {
     ],
   ];
   if (!(await ask("Retry this execution?", content, { verb: "Retry" }))) return;
-  if (!has_work && !repeat_uncertain) return toast("Nothing was repeated.");
+  if (!has_work && !repeat_uncertain)
+    return toast("Nothing was repeated, as the script may have committed on each of these targets.", "bad");
+  /** @type {Execution} */
+  const { end_time } = await get(path`executions/${id}`);
+  // What was agreed to may since have been done, and done again it can write twice.
+  if (end_time !== execution.end_time)
+    return toast("Nothing was repeated, as someone has retried it meanwhile.", "bad");
   await post(route, { group, repeat_uncertain });
 }

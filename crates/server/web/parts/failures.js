@@ -1,5 +1,5 @@
 import { h } from "../lib/dom.js";
-import { number, some } from "../lib/format.js";
+import { number, some, someTargets } from "../lib/format.js";
 import { anchor } from "./basics.js";
 import { failure } from "./code.js";
 import { executionLink, retryButton } from "./executions.js";
@@ -10,11 +10,8 @@ export function failureGroups(execution, step, groups, offersRetry) {
     "ul.items",
     {},
     groups.map((group) => {
-      const names = some(
-        group.examples.map(([, database]) => database),
-        3,
-        group.count,
-      );
+      const names = someTargets(group.examples, 3, group.count);
+      const isOfServers = group.examples.every(([, database]) => database === "*");
       return h(
         "li",
         { key: group.key },
@@ -26,7 +23,7 @@ export function failureGroups(execution, step, groups, offersRetry) {
             "p.muted.small",
             {},
             anchor(names, executionLink(execution.id, { step, cause: group.key })),
-            ` on ${some(group.servers, 3)}`,
+            !isOfServers && ` on ${some(group.servers, 3)}`,
           ),
         ),
         offersRetry && retryButton(execution, group),

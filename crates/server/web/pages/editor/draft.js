@@ -18,6 +18,8 @@ export class Draft {
   /** Someone else has changed what is saved. */
   isStale = false;
   isTouched = false;
+  /** What another choice took out, for when the first is chosen again. @type {Map<string, Json | undefined>} */
+  aside = new Map();
 
   /** @param {Section} section @param {{ name: string, fingerprint: string | null, json: JsonMap }} saved */
   constructor(section, { name, fingerprint, json }) {
@@ -51,14 +53,26 @@ export class Draft {
   }
 
   /** @param {JsonPath} path */
+  putAside(path) {
+    this.aside.set(JSON.stringify(path), this.get(path));
+    this.set(path, undefined);
+  }
+
+  /** @param {JsonPath} path */
+  lastAside(path) {
+    return this.aside.get(JSON.stringify(path));
+  }
+
+  /** @param {JsonPath} path */
   list(path) {
     const value = this.get(path);
     return Array.isArray(value) ? value : [];
   }
 
-  /** Errors are by position, so they go when items move. @param {JsonPath} path @param {Json[]} items */
+  /** Errors and what is put aside are by position, so they go when items move. @param {JsonPath} path @param {Json[]} items */
   setList(path, items) {
     this.errors = [];
+    if (items.length <= this.list(path).length) this.aside.clear();
     this.set(path, items.length ? items : undefined);
   }
 
@@ -91,7 +105,7 @@ export class Draft {
   async editAsForm() {
     /** @type {Converted} */
     const { json } = await post("fleet/convert", { text: this.yaml });
-    if (isMap(json)) Object.assign(this, { json, yaml: null, errors: [] });
+    if (isMap(json)) Object.assign(this, { json, yaml: null, errors: [], aside: new Map() });
     else this.errors = [{ path: null, line: 1, message: "it takes `key: value` lines" }];
   }
 }

@@ -7,7 +7,7 @@ import { go, link, redraw } from "../../lib/router.js";
 import { button, card, empty, heading, notice } from "../../parts/basics.js";
 import { difference } from "../../parts/code.js";
 import { ask, toast } from "../../parts/dialogs.js";
-import { showTargets } from "../../parts/preview.js";
+import { reach, showTargets } from "../../parts/preview.js";
 import { Draft } from "./draft.js";
 import { Form } from "./form.js";
 import { groupForm } from "./group-form.js";
@@ -69,12 +69,7 @@ export async function editor(section, { name, keep }) {
       leave(name);
   };
   const saveAndLeave = () => checked(draft, async () => (await save(draft)) && leave(draft.name));
-  const preview = () =>
-    checked(draft, async () =>
-      showTargets(
-        await post("fleet/targets", { file: draft.file(draft.name || "new"), target_group: draft.name || "new" }),
-      ),
-    );
+  const preview = () => checked(draft, async () => showTargets(await targetsOf(draft)));
   return {
     title,
     refreshAfter: 30_000,
@@ -111,6 +106,12 @@ export async function editor(section, { name, keep }) {
       ];
     },
   };
+}
+
+/** @param {Draft} draft @returns {Promise<Preview>} */
+function targetsOf(draft) {
+  const name = draft.name || "new";
+  return post("fleet/targets", { file: draft.file(name), target_group: name });
 }
 
 /** @param {Form} form */
@@ -207,6 +208,7 @@ async function save(draft) {
       new_version && h("p.muted", {}, `This makes version ${new_version}.`),
       difference(diff),
     ]),
+    section === "target_groups" && reach(() => targetsOf(draft)),
   ];
   if (!(await ask(`Save ${name}?`, review, { verb: "Save" }))) return false;
   await post("fleet", request);

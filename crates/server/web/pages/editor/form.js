@@ -106,14 +106,14 @@ export class Form {
     );
   }
 
-  /** Which one of several keys a mapping has. @param {string} label @param {JsonPath} path @param {Record<string, string>} keys With their titles. @param {(key: string) => void} [chosen] */
+  /** Which one of several keys a mapping has. @param {string} label @param {JsonPath} path @param {Record<string, string>} keys With their titles. @param {(key: string, before: string) => void} [chosen] */
   oneOf(label, path, keys, chosen) {
     const key = Object.keys(keys).find((it) => it && this.draft.get([...path, it]) !== undefined) ?? "";
     /** @param {FieldEvent} event */
     const onchange = ({ currentTarget: { value } }) => {
-      if (value) this.draft.set([...path, value], "");
-      if (key) this.draft.set([...path, key], undefined);
-      chosen?.(value);
+      if (value) this.draft.set([...path, value], this.draft.lastAside([...path, value]) ?? "");
+      if (key) this.draft.putAside([...path, key]);
+      chosen?.(value, key);
       redraw();
     };
     const options = Object.entries(keys).map(([value, title]) => h("option", { value }, title));

@@ -13,6 +13,7 @@ const RULES = {
 };
 /** @type {Record<string, string>} */
 const LABELS = { databases: "Pattern", database: "Database", pool: "Pool" };
+const PATTERN = { placeholder: "tenant_*", hint: "Just one. For another, add a rule." };
 
 /** @param {Form} form @param {Fleet} fleet @param {Child} nameField */
 export function groupForm(form, fleet, nameField) {
@@ -58,15 +59,15 @@ export function groupForm(form, fleet, nameField) {
 /** @param {Form} form @param {JsonPath} path */
 function memberFields(form, path) {
   const { key, field } = form.oneOf("Databases", path, RULES, (chosen) => {
-    if (chosen === "catalogue") form.draft.set([...path, chosen], { database: "", sql: "" });
+    if (chosen === "catalogue" && !form.draft.get([...path, chosen]))
+      form.draft.set([...path, chosen], { database: "", sql: "" });
   });
   return h(
     "div.fields",
     {},
     form.text("Server", [...path, "server"], { list: "servers", isRequired: true }),
     field,
-    key in LABELS &&
-      form.text(LABELS[key], [...path, key], { isRequired: true, placeholder: key === "databases" ? "tenant_*" : "" }),
+    key in LABELS && form.text(LABELS[key], [...path, key], { isRequired: true, ...(key === "databases" && PATTERN) }),
     key === "catalogue" && [
       form.text("Catalogue database", [...path, key, "database"], { isRequired: true }),
       form.sql("Query", [...path, key, "sql"], {

@@ -1,6 +1,7 @@
 import { h } from "../../lib/dom.js";
 import { redraw } from "../../lib/router.js";
 import { button, card, iconButton } from "../../parts/basics.js";
+import { ask } from "../../parts/dialogs.js";
 import { previewGroups } from "../groups.js";
 
 /** @typedef {import("./form.js").Form} Form */
@@ -68,12 +69,12 @@ export function jobForm(form, fleet, nameField) {
 
 /** @param {Form} form */
 function scheduleFields(form) {
-  const { key, field } = form.oneOf(
-    "Runs",
-    ["schedule"],
-    RHYTHMS,
-    (chosen) => chosen || form.draft.set(["schedule"], undefined),
-  );
+  const { draft } = form;
+  const { key, field } = form.oneOf("Runs", ["schedule"], RHYTHMS, (chosen, before) => {
+    if (!chosen) draft.putAside(["schedule"]);
+    else if (!before)
+      draft.set(["schedule"], Object.assign({}, draft.lastAside(["schedule"]), draft.get(["schedule"])));
+  });
   if (!key) return field;
   const [label, placeholder] = RHYTHM_FIELDS[key];
   return [
@@ -97,12 +98,17 @@ function stepCard(form, fleet, at) {
     draft.setList(["steps"], to === null ? others : others.toSpliced(to, 0, steps[at]));
     redraw();
   };
+  const remove = async () => {
+    const isBlank = !draft.get(of("sql"));
+    if (isBlank || (await ask(`Remove step ${at + 1} and its SQL?`, null, { verb: "Remove", isDangerous: true })))
+      move(null)();
+  };
   const groups = [draft.get(of("target_group")) ?? []].flat().map(String);
   const actions = [
     groups.length > 0 && button("Preview targets", () => previewGroups(groups), { icon: "search" }),
     at > 0 && iconButton("up", "Move up", move(at - 1)),
     at < steps.length - 1 && iconButton("down", "Move down", move(at + 1)),
-    steps.length > 1 && iconButton("close", "Remove this step", move(null)),
+    steps.length > 1 && iconButton("close", "Remove this step", remove),
   ];
   const hasErrorBelow = draft.errors.some(
     ({ path }) =>

@@ -10,6 +10,7 @@ import { cancelButton, executionLink, retryButton, shortId, titleOf } from "../.
 import { failureGroups } from "../../parts/failures.js";
 import { mark, progress, state, total } from "../../parts/states.js";
 import { jobLink } from "../jobs.js";
+import { loadEffects } from "./effects.js";
 import { mapCard } from "./map.js";
 import { loadTarget } from "./target.js";
 import { timelineCard } from "./timeline.js";
@@ -32,6 +33,7 @@ export async function execution(route) {
     route.query.target ? loadTarget(it, number, route.query.target) : null,
   ]);
   const step = it.steps[number - 1];
+  const effects = await loadEffects(it, number, route);
   const cut =
     excerpt.line_count > excerpt.lines.length
       ? ` · the first ${excerpt.lines.length} of ${excerpt.line_count} lines`
@@ -58,6 +60,7 @@ export async function execution(route) {
       h("div.card", {}, padded(summary(it, step))),
       it.step_count > 1 && stepTabs(it, number),
       step.warnings.map((warning) => notice("warn", sentence(warning))),
+      effects,
       // A large map would push what needs doing out of sight.
       total(step.tally) > MOST_IN_MAP_ABOVE
         ? [troubles(), mapCard(map, number, route)]
