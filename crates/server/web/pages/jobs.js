@@ -84,7 +84,7 @@ export async function jobs({ query: { cursor } }) {
 }
 
 export function rejected() {
-  return badge(["Rejected", "bad", "stop"]);
+  return h("span.badge.bad", {}, "Rejected");
 }
 
 /** A run stays due while its capacity rejects it, or schedules are paused. @param {Job} job */

@@ -55,7 +55,7 @@ export function timelineCard(execution, map, step, { query }) {
   const first = started.reduce((least, row) => Math.min(least, row.start ?? least), Infinity);
   const span = started.reduce((longest, row) => Math.max(longest, (row.start ?? 0) + row.length - first), 1);
   const about = started.length
-    ? `The slowest first. The median took ${duration(started[started.length >> 1].length)}.`
+    ? `The slowest first, from first attempt to last. The median took ${duration(started[started.length >> 1].length)}.`
     : "None has started.";
   /** @param {Row} row */
   const lifecycle = ({ server, at }) => CELLS[server.states[at]][0];
