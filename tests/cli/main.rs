@@ -18,6 +18,7 @@ mod pairs;
 mod postgres;
 mod reach;
 mod recovery;
+mod rollouts;
 mod sqlite;
 mod tds;
 mod tsql;

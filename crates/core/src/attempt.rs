@@ -10,6 +10,7 @@ use crate::AgentId;
 use crate::effect::Effect;
 use crate::failure::{Cause, Failure};
 use crate::lifecycle::Lifecycle;
+use crate::rollout::DEFAULT_MAX_ROUNDS;
 use crate::step::Step;
 use crate::transcript::Transcript;
 
@@ -46,11 +47,19 @@ pub struct Progress {
     pub effect: Effect,
     /// An agent whose session may still be running on the target.
     pub predecessor: Option<AgentId>,
+    /// A backfill's rounds that changed rows, counted like `retries`.
+    pub rounds: u32,
+    /// What all of a backfill's rounds have changed.
+    pub rows_done: u64,
 }
 
 #[derive(Debug, PartialEq)]
 pub enum Next {
     Done(Attempt),
+    /// Done with this step, and on to the next of its flow.
+    Onward(Attempt),
+    /// A backfill has more to do, and gives way so that its rows are recorded and its conditions are looked at again.
+    Again,
     Retry {
         failed: Attempt,
         delay: Duration,
@@ -69,20 +78,41 @@ impl Progress {
         self.attempts += 1;
         self.spent += took;
         self.start_time = self.start_time.or(attempt.start_time);
-        let completes_earlier_work = attempt.error.is_none() && self.effect != Effect::None;
+        let is_complete = attempt.error.is_none() || attempt.effect == Effect::Applied;
+        let completes_earlier_work = is_complete && self.effect != Effect::None;
         self.effect = if completes_earlier_work { Effect::Applied } else { self.effect.max(attempt.effect) };
+    }
+
+    /// Adds a round that has committed. A backfill that gets somewhere may meet any number of deadlocks on its way.
+    pub fn count_round(&mut self, step: &Step, rows: u64) -> Result<(), Failure> {
+        (self.rounds, self.rows_done, self.retries) = (self.rounds + 1, self.rows_done + rows, 0);
+        self.effect = self.effect.max(Effect::Partial);
+        if self.rounds < step.safeguards.max_rounds.unwrap_or(DEFAULT_MAX_ROUNDS) {
+            return Ok(());
+        }
+        let why = format!("the backfill still changed rows in round {}, the last that it may have", self.rounds);
+        let hint = "its WHERE must leave out the rows that are done; if it does, raise max_rounds, or retry to go on";
+        Err(Failure::new(Cause::NotConverged, why).with_hint(hint))
+    }
+
+    /// For a backfill that gives way. Its attempt goes on with the next claim.
+    pub fn give_way(&mut self, attempt: &Attempt, took: Duration) -> Next {
+        (self.spent, self.start_time) = (self.spent + took, self.start_time.or(attempt.start_time));
+        self.predecessor = None;
+        Next::Again
     }
 
     /// Adds the attempt, and decides whether another follows.
     pub fn conclude(&mut self, step: &Step, mut attempt: Attempt, took: Duration, jitter: f64) -> Next {
         self.count(&attempt, took);
         let Some(failure) = &mut attempt.error else { return Next::Done(attempt) };
+        let at_stake = step.safeguards.at_stake(attempt.effect);
         let delay = match failure.cause {
             Cause::AgentLost => {
                 let has_tries = self.retries < step.retry.retries.max(TAKEOVERS);
-                (step.is_saved && has_tries && step.mode.may_repeat(attempt.effect)).then_some(Duration::ZERO)
+                (step.is_saved && has_tries && step.mode.may_repeat(at_stake)).then_some(Duration::ZERO)
             }
-            cause => step.retry.next_delay(step.mode, cause, attempt.effect, self.retries, jitter),
+            cause => step.retry.next_delay(step.mode, cause, at_stake, self.retries, jitter),
         };
         match delay {
             Some(delay) if delay < self.time_left(step) => {

@@ -9,9 +9,11 @@ pub mod capacities;
 mod collect;
 mod dispatch;
 pub mod doctor;
+mod drift;
 mod expand;
 mod fleet;
 pub mod fleet_file;
+mod holds;
 mod job_database;
 mod keyring;
 mod merge;
@@ -32,6 +34,7 @@ mod survey;
 pub mod text_file;
 mod worker;
 
+pub use drift::AnswerGroup;
 pub use expand::{LeftOut, Plan, Selection, Twins};
 pub use fleet::Fleet;
 pub use job_database::{JobDatabase, OpenError};
@@ -43,6 +46,8 @@ pub use run::{Counts, Run};
 pub use service::Service;
 pub use signals::Shutdown;
 pub use sqlfleet_store::{Before, NOTICES, views};
-pub use sqlfleet_store::{Execution, Filter, Resident, StepExecution, StoreError, Tally, TargetExecution};
+pub use sqlfleet_store::{
+    Execution, Filter, Resident, StepExecution, StoreError, Tally, TargetExecution, Wait, WaitReason,
+};
 pub use summary::Summary;
 pub use tokio_util::sync::CancellationToken;

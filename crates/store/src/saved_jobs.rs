@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use jiff::Timestamp;
 use sqlfleet_core::capacity::Class;
-use sqlfleet_core::definitions::{Definitions, Job, JobStep, StoredScript, Timing, folded};
+use sqlfleet_core::definitions::{Definitions, Job, JobOptions, JobStep, StoredScript, Timing, folded};
 use sqlfleet_core::schedule::Schedule;
 use uuid::Uuid;
 
@@ -17,7 +17,7 @@ macro_rules! select_jobs {
     ($rest:literal) => {
         concat!(
             "select job_key, id, name, description, enabled, version, schedule, schedule_time, next_slot, fired_until,
-                    workspace, class
+                    workspace, class, options
              from saved_jobs ",
             $rest
         )
@@ -37,6 +37,7 @@ pub struct JobRecord {
     pub schedule: Option<Schedule>,
     pub timing: Timing,
     pub class: Class,
+    pub options: JobOptions,
     /// The job database's time when this was read.
     pub read_time: Timestamp,
 }
@@ -88,10 +89,12 @@ impl Saved {
     }
 
     fn add(&mut self, record: JobRecord, steps: Vec<KeyedStep>) {
-        let JobRecord { key, name, description, enabled, schedule, workspace, class, .. } = record.clone();
+        let JobRecord { key, name, description, enabled, schedule, workspace, class, options, .. } = record.clone();
         let (script_keys, steps) = steps.into_iter().unzip();
         self.script_keys.insert(key, script_keys);
-        self.definitions.jobs.insert(name.clone(), Job { description, enabled, schedule, workspace, class, steps });
+        self.definitions
+            .jobs
+            .insert(name.clone(), Job { description, enabled, schedule, workspace, class, options, steps });
         self.records.insert(name, record);
     }
 }
@@ -147,6 +150,11 @@ impl Store {
         self.read(|tx| tx.all(sql, params![Json(name)], |row| row.get()))
     }
 
+    /// The jobs that come after this one.
+    pub fn followers(&self, job: JobKey) -> Result<Vec<String>> {
+        Ok(self.read(|tx| with_followers(tx, job))?.1.into_iter().map(|follower| follower.name).collect())
+    }
+
     /// The jobs with a script that is stored encrypted.
     pub fn jobs_with_passwords(&self) -> Result<Vec<String>> {
         let sql = "select distinct j.name from saved_jobs j join job_steps s on s.job_key = j.job_key and s.version = j.version
@@ -186,7 +194,7 @@ pub(crate) fn revision(tx: &mut Transaction<'_>) -> Result<i64> {
     tx.one("select revision from counters", params![])
 }
 
-fn records(tx: &mut Transaction<'_>) -> Result<Vec<JobRecord>> {
+pub(crate) fn records(tx: &mut Transaction<'_>) -> Result<Vec<JobRecord>> {
     let now = tx.now;
     tx.all(select_jobs!("order by folded_name"), params![], |row| record(row, now))
 }
@@ -194,6 +202,15 @@ fn records(tx: &mut Transaction<'_>) -> Result<Vec<JobRecord>> {
 pub(crate) fn record_named(tx: &mut Transaction<'_>, name: &str) -> Result<Option<JobRecord>> {
     let now = tx.now;
     Ok(tx.all(select_jobs!("where folded_name = $1"), params![folded(name)], |row| record(row, now))?.pop())
+}
+
+/// The job's options, and the jobs that come after it.
+pub(crate) fn with_followers(tx: &mut Transaction<'_>, job: JobKey) -> Result<(JobOptions, Vec<JobRecord>)> {
+    let sql = select_jobs!("where job_key = $1 or after_job = (select name from saved_jobs where job_key = $1)");
+    let now = tx.now;
+    let mut jobs = tx.all(sql, params![job], |row| record(row, now))?;
+    let own = jobs.extract_if(.., |other| other.key == job).next();
+    Ok((own.map(|own| own.options).unwrap_or_default(), jobs))
 }
 
 /// The enabled jobs whose slot has come, but for those that a capacity holds back until some time up to `horizon`.
@@ -218,6 +235,7 @@ fn record(row: &mut Row<'_>, read_time: Timestamp) -> Result<JobRecord> {
         timing: Timing { schedule_time: row.get()?, next_slot: row.get()?, fired_until: row.get()? },
         workspace: row.get()?,
         class: row.get()?,
+        options: row.optional_json()?.unwrap_or_default(),
         read_time,
     })
 }

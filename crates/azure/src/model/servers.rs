@@ -22,6 +22,7 @@ pub fn resolve(edit: &mut Edit<'_>, given: &str) -> Result<String, Problem> {
     #[rustfmt::skip]
     let server = Server {
         address, credential: None, refresh_credential: None, max_connections: None, keep_warm: 0, weight: None, pools,
+        time_zone: Default::default(), health: Vec::new(),
     };
     edit.registry().servers.insert(name.clone(), server);
     Ok(name)

@@ -12,7 +12,10 @@ use sqlfleet_store::{Saved, StoreError};
 
 use super::problems::Problems;
 use super::read::{self, Draft};
-use super::{Document, FleetFile, Invalid, Kind, checks, debts, export, export_alerts, login_checks, rights, secrets};
+use super::{
+    Document, FleetFile, Invalid, Kind, checks, debts, export, export_alerts, login_checks, rights, rollout_checks,
+    secrets,
+};
 use crate::{KeyError, Service};
 
 /// A try is lost only to another process's change.
@@ -178,6 +181,7 @@ impl Service {
 pub(super) fn check(file: &FleetFile, draft: &Draft, problems: Problems) -> Result<(), Invalid> {
     checks::check(draft, &problems);
     login_checks::check(draft, &problems);
+    rollout_checks::check(draft, &problems);
     let problems = [file.problems.clone(), problems.into_vec()].concat();
     if problems.is_empty() { Ok(()) } else { Err(Invalid::new(&file.name, problems)) }
 }

@@ -112,6 +112,23 @@ impl Edit<'_> {
         self.load_all(jobs.concat())
     }
 
+    /// Likewise the jobs before and after one that changes. Those after it follow it to a new name.
+    fn load_chains(&mut self) -> Result<(), StoreError> {
+        let mut names = Vec::new();
+        for change in changes(&self.saved.definitions.jobs, &self.wanted.jobs) {
+            names.extend(change.after.and_then(|job| Some(job.options.after.as_ref()?.job.clone())));
+            if let Some(record) = self.saved.records.get(change.name) {
+                names.extend(self.store.followers(record.key)?);
+            }
+        }
+        self.load_all(names)?;
+        if let Some((old, new)) = &self.renamed {
+            let afters = self.wanted.jobs.values_mut().filter_map(|job| job.options.after.as_mut());
+            afters.filter(|after| after.job == *old).for_each(|after| after.job.clone_from(new));
+        }
+        Ok(())
+    }
+
     fn changed_as_a_file(&self) -> FleetFile {
         fn changed<T: PartialEq>(
             before: &BTreeMap<String, T>,
@@ -149,6 +166,7 @@ impl Edit<'_> {
 
     fn draft(&mut self) -> Result<Draft, Problem> {
         self.load_dependents()?;
+        self.load_chains()?;
         in_use::check(&self.saved.definitions.registry, &self.wanted).map_err(Problem::conflict)?;
         let (file, problems) = (self.changed_as_a_file(), Problems::default());
         let mut draft = read::read(&file, &self.wanted, false, &problems);

@@ -44,7 +44,7 @@ fn cron(field: Field<'_>) -> Option<Rhythm> {
     }
 }
 
-fn zone(field: Field<'_>) -> Option<Zone> {
+pub fn zone(field: Field<'_>) -> Option<Zone> {
     let name = field.text()?;
     let of_city =
         || Zone::names().find(|zone| zone.rsplit_once('/').is_some_and(|(_, city)| city.eq_ignore_ascii_case(name)));

@@ -9,8 +9,18 @@ use super::{Reader, database_name, name_or_pattern, without_password};
 use crate::fleet_file::Kind;
 use crate::fleet_file::field::Field;
 
-const KEYS: &[&str] =
-    &["url", "private_endpoint", "credential", "refresh_credential", "max_connections", "keep_warm", "weight", "pools"];
+const KEYS: &[&str] = &[
+    "url",
+    "private_endpoint",
+    "credential",
+    "refresh_credential",
+    "max_connections",
+    "keep_warm",
+    "weight",
+    "pools",
+    "time_zone",
+    "health",
+];
 const POOL_KEYS: &[&str] = &["databases", "database", "query"];
 const MOST_CONNECTIONS: u32 = 10_000;
 
@@ -36,7 +46,19 @@ impl Reader<'_> {
         if let Some(Address::Folder(_)) = address {
             ["credential", "refresh_credential"].into_iter().for_each(|key| fields.forbid(key, "url: sqlite:"));
         }
-        Some(Server { address: address?, credential, refresh_credential, max_connections, keep_warm, weight, pools })
+        let time_zone = fields.get("time_zone").and_then(super::schedule::zone).unwrap_or_default();
+        let health = fields.get("health").map(|probes| self.probes(probes)).unwrap_or_default();
+        Some(Server {
+            time_zone,
+            health,
+            address: address?,
+            credential,
+            refresh_credential,
+            max_connections,
+            keep_warm,
+            weight,
+            pools,
+        })
     }
 
     fn address(&mut self, server: &str, url: Field<'_>) -> Option<Address> {
