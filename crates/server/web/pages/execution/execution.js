@@ -18,6 +18,7 @@ import {
 import { failureGroups } from "../../parts/failures.js";
 import { executionState, mark, progress, total } from "../../parts/states.js";
 import { jobLink } from "../jobs.js";
+import { loadEffects } from "./effects.js";
 import { mapCard } from "./map.js";
 import { loadTarget } from "./target.js";
 import { timelineCard } from "./timeline.js";
@@ -40,6 +41,7 @@ export async function execution(route) {
     route.query.target ? loadTarget(it, number, route.query.target) : null,
   ]);
   const step = it.steps[number - 1];
+  const effects = await loadEffects(it, number, route);
   const cut =
     excerpt.line_count > excerpt.lines.length
       ? ` · the first ${excerpt.lines.length} of ${excerpt.line_count} lines`
@@ -66,6 +68,7 @@ export async function execution(route) {
       h("div.card", {}, padded(summary(it, step))),
       it.step_count > 1 && stepTabs(it, number),
       step.warnings.map((warning) => notice("warn", sentence(warning))),
+      effects,
       // A large map would push what needs doing out of sight.
       total(step.tally) > MOST_IN_MAP_ABOVE
         ? [troubles(), mapCard(map, number, route)]
