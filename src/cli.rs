@@ -131,6 +131,13 @@ pub enum Command {
     /// Work with capacities, the budgets that throttle jobs
     #[command(subcommand)]
     Capacity(crate::capacity_cli::CapacityCommand),
+    /// Print the script with which a shell completes commands and options
+    Completions { shell: clap_complete::Shell },
+    /// Write a man page for each command
+    Man {
+        /// Where to put them, such as ~/.local/share/man/man1. It is made if it is missing
+        folder: PathBuf,
+    },
 }
 
 #[derive(Args)]

@@ -8,6 +8,7 @@ mod demo;
 mod doctor;
 mod endpoint;
 mod execution;
+mod installing;
 mod job;
 mod purge;
 mod retry;
@@ -49,6 +50,8 @@ pub fn run(Cli { command, mut global }: Cli) -> Outcome {
         Command::Restore { file, nothing_ran_since } => backup::restore(&context, &file, nothing_ran_since),
         Command::Export => apply::export(&context),
         Command::Schema => apply::schema(),
+        Command::Completions { shell } => installing::completions(shell),
+        Command::Man { folder } => installing::man(&folder),
         Command::Endpoint(command) => endpoint::run(&context, command),
         Command::Agent(AgentArgs { command: Some(command), .. }) => agent::steer(&context, command),
         Command::Agent(args) => serve::serve(&context, &args),
