@@ -28,8 +28,9 @@ use crate::exit::Outcome;
 use crate::token_cli::KeyCommand;
 
 pub fn run(Cli { command, mut global }: Cli) -> Outcome {
-    // SQLFLEET_URL may well be set where an agent is started.
-    if matches!(command, Command::Agent(AgentArgs { command: None, .. }) | Command::Demo { .. }) {
+    // SQLFLEET_URL may well be set where an agent is started, or a shell.
+    let is_local = matches!(command, Command::Schema | Command::Completions { .. } | Command::Man { .. });
+    if is_local || matches!(command, Command::Agent(AgentArgs { command: None, .. }) | Command::Demo { .. }) {
         global.url = None;
     }
     if let Command::Demo { folder, .. } = &command {
