@@ -147,14 +147,22 @@ fn failure_group(group: &FailureGroup) {
 
 /// `None` for the usual waits, such as for a turn at the server.
 pub fn hold(wait: &Wait) -> Option<String> {
-    let servers = some_of(wait.servers.iter().cloned(), wait.servers.len());
-    Some(format!("Waiting, {} on {servers}: {}.", count(wait.targets, "target"), wait.message.as_ref()?))
+    let (why, servers) = (wait.message.as_ref()?, some_of(wait.servers.iter().cloned(), wait.servers.len()));
+    Some(match wait.targets {
+        0 => format!("Waiting to begin: {why}."),
+        targets => format!("Waiting, {} on {servers}: {why}.", count(targets, "target")),
+    })
 }
 
 fn answer_groups(groups: &[AnswerGroup]) {
     let Some((largest, others)) = groups.split_first() else { return };
     let total = count(groups.iter().map(|group| group.count).sum(), "target");
     say(format_args!("{} of {total} gave the same answer.", HumanCount(largest.count as u64)));
+    if others.first().is_some_and(|second| second.count == largest.count) {
+        let names =
+            some_of(largest.examples.iter().map(|(server, database)| format!("{server}/{database}")), largest.count);
+        say(format_args!("  No answer is the commonest. The others are compared with that of {names}."));
+    }
     for (number, AnswerGroup { count: members, examples, missing, extra }) in (2..).zip(others).take(GROUPS_SHOWN) {
         let names = some_of(examples.iter().map(|(server, database)| format!("{server}/{database}")), *members);
         say(format_args!("  group {number}, with {missing} missing and {extra} extra: {names}"));

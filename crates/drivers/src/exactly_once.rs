@@ -11,7 +11,7 @@ use sqlfleet_core::script::Statement;
 
 use crate::receipts::{COLUMNS, Receipts};
 use crate::task::Recorder;
-use crate::{Guards, Task, round};
+use crate::{Task, round};
 
 /// A session in its target.
 pub(crate) trait Target {
@@ -216,14 +216,14 @@ pub(crate) async fn run_script(
     is_in_doubt: bool,
     has_escaped: &mut bool,
 ) -> Result<(), Failure> {
-    let Guards { is_round, max_rows, .. } = task.work.guards;
+    let guards = task.work.guards;
     for statement in task.work.script.statements() {
         task.check_not_stopped()?;
         let result = run_statement(target, statement, is_in_doubt, has_escaped).await;
-        let result = result.and_then(|()| check_ceiling(target.recorder().transcript.rows_affected, max_rows));
+        let result = result.and_then(|()| check_ceiling(target.recorder().transcript.rows_affected, guards.max_rows));
         result.map_err(|failure| failure.at_line(statement.line))?;
     }
-    if (is_round || max_rows.is_some()) && !target.recorder().has_change_count {
+    if guards.go_by_counts() && !target.recorder().has_change_count {
         let why = "no statement said how many rows it changed, which a backfill and max_rows go by";
         return Err(Failure::new(Cause::Refused, why).with_hint("change the rows with INSERT, UPDATE, DELETE or MERGE"));
     }

@@ -39,6 +39,13 @@ pub struct Guards {
     pub lock_timeout: Option<Duration>,
 }
 
+impl Guards {
+    /// Whether anything rests on how many rows the statements say they changed.
+    pub(crate) fn go_by_counts(self) -> bool {
+        self.is_round || self.max_rows.is_some()
+    }
+}
+
 impl Work {
     /// Read-only, with a spool of its own.
     pub fn query(script: Script, variables: Variables) -> Self {

@@ -11,6 +11,7 @@ use sqlfleet_core::attempt::Attempt;
 use sqlfleet_core::effect::Effect;
 use sqlfleet_core::failure::{Cause, Failure};
 use sqlfleet_core::rollout::check_passes;
+use sqlfleet_core::script::Problem;
 use sqlfleet_core::step::Mode;
 use sqlfleet_drivers::rows::{Rows, unreadable};
 use sqlfleet_drivers::{Contact, Report, Session, Task, Work};
@@ -131,13 +132,17 @@ impl Assignment {
     }
 }
 
-fn judge(Report { failure, rows, .. }: Report) -> Result<(), Failure> {
+fn judge(Report { failure, rows, transcript, .. }: Report) -> Result<(), Failure> {
     if let Some(failure) = failure {
         // These say nothing of the target's state, so another attempt may ask again.
         let keeps_cause = failure.cause.is_transient() || failure.cause == Cause::Canceled;
         let cause = if keeps_cause { failure.cause } else { Cause::Check };
         let message = format!("the script ran, but its check failed: {}", failure.message);
         return Err(Failure { cause, message, line: None, ..failure });
+    }
+    if transcript.result_sets > 1 {
+        let why = format!("the script ran, but its check returned {} result sets", transcript.result_sets);
+        return Err(Failure::new(Cause::Check, why).with_hint(Problem::SeveralQueries.to_string()));
     }
     let no_row = || Failure::new(Cause::Check, "the script ran, but its check returned no row");
     let rows = rows.filter(|rows| rows.count > 0 && !rows.columns.is_empty()).ok_or_else(no_row)?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use sqlfleet_core::Engine;
 use sqlfleet_core::masking::Secrets;
-use sqlfleet_core::script::{Literal, Problem, Rules, Script, ScriptError, Variables};
+use sqlfleet_core::script::{Kind, Literal, Problem, Rules, Script, ScriptError, Variables};
 use sqlfleet_core::step::{Mode, Step};
 
 pub struct Program {
@@ -59,6 +59,9 @@ impl Program {
             if mode == Mode::Backfill || self.step.safeguards.max_rows.is_some() {
                 script.check_counts_rows()?;
             }
+            if mode == Mode::Backfill {
+                script.check_skips_no_rows()?;
+            }
             Ok(script)
         };
         self.compiled.remove(&engine).map_or_else(compile, Ok)
@@ -66,7 +69,15 @@ impl Program {
 
     pub(crate) fn compile_check(&self, engine: Engine) -> Result<Option<Script>, ScriptError> {
         let rules = Rules { read_only: true, allow_use: false, exactly_once: false };
-        let compile = |sql: &str| Script::compile(sql.into(), engine, rules, &self.variables);
+        let compile = |sql: &str| {
+            let script = Script::compile(sql.into(), engine, rules, &self.variables)?;
+            // A T-SQL batch is not split, and may prepare its query. Its results are counted when it runs.
+            let mut queries = script.statements().iter().filter(|it| it.kind == Kind::Work && engine != Engine::Mssql);
+            match queries.nth(1) {
+                Some(second) => Err(ScriptError { line: Some(second.line), problem: Problem::SeveralQueries }),
+                None => Ok(script),
+            }
+        };
         let in_check = |error: ScriptError| Problem::InCheck(error.to_string()).into();
         self.step.safeguards.check.as_deref().map(compile).transpose().map_err(in_check)
     }

@@ -296,6 +296,8 @@ create table open_steps (
     list_time bigint,
     lister text,
     listings bigint not null default 0,
+    -- Why a chained execution may not begin. It is asked again at `list_time`.
+    unadmitted text,
     -- Its waves, as JSON, and the targets that they have lost since it was opened.
     course text,
     failed bigint not null default 0,

@@ -116,9 +116,9 @@ fn advance_open(tx: &mut Transaction<'_>, step: StepKey, mut open: Vec<Open>) ->
 /// Ends the targets that nobody has claimed, and lists nothing more.
 pub(crate) fn give_up(tx: &mut Transaction<'_>, step: StepKey, why: &str) -> Result<()> {
     let waiting = Failure::new(Cause::NotStarted, format!("{why} before this target's turn"));
-    let backing_off = Failure::new(Cause::NotStarted, format!("{why} while this target waited for a retry"))
+    let backing_off = Failure::new(Cause::Canceled, format!("{why} while this target waited for a retry"))
         .with_hint("`execution show --format json` has the errors of its earlier attempts");
-    let between_rounds = Failure::new(Cause::NotStarted, format!("{why} between two rounds of this target"));
+    let between_rounds = Failure::new(Cause::Canceled, format!("{why} between two rounds of this target"));
     tx.execute(
         "insert into target_executions
              (step_key, ordinal, server_key, database_name, lifecycle, effect, attempts, start_time, end_time, error, predecessor,

@@ -9,7 +9,7 @@ use crate::alerts::overdue;
 use crate::capacity::admitting::{self, Applicant};
 use crate::sql::{Transaction, params};
 use crate::starting::{self, Start};
-use crate::{CapacityLimitExceeded, JobKey, Result, Store, StoreError, Topic, saved_jobs, settings};
+use crate::{CapacityLimitExceeded, JobKey, Result, Store, StoreError, Topic, chains, saved_jobs, settings};
 
 /// So that other writers get their turn when thousands are due together.
 const MOST_AT_ONCE: usize = 200;
@@ -40,6 +40,7 @@ pub(crate) fn pause(tx: &mut Transaction<'_>, paused: bool) -> Result<()> {
     tx.ring(Topic::Work);
     if !paused && is_paused(tx)? {
         overdue::note_resume(tx)?;
+        chains::reconsider(tx)?;
     }
     settings::set(tx, PAUSED, &paused)
 }
@@ -94,7 +95,7 @@ fn hold(tx: &mut Transaction<'_>, job: JobKey, rejected: &CapacityLimitExceeded)
     if tx.execute(sql, params![job])? > 0 {
         admitting::log(tx, rejected)?;
     }
-    let until = rejected.retry_time.unwrap_or(Timestamp::MAX).min(tx.now + LONGEST_HOLD);
+    let until = next_asking(tx.now, rejected.retry_time);
     tx.execute("update saved_jobs set held_until = $2 where job_key = $1", params![job, until]).map(drop)
 }
 
@@ -103,9 +104,13 @@ pub(crate) fn wait_for_more_steps(tx: &mut Transaction<'_>, job: JobKey) -> Resu
     tx.execute("update saved_jobs set settle_time = $2 where job_key = $1", params![job, tx.now + SETTLING]).map(drop)
 }
 
+pub(crate) fn next_asking(now: Timestamp, retry_time: Option<Timestamp>) -> Timestamp {
+    retry_time.unwrap_or(Timestamp::MAX).min(now + LONGEST_HOLD)
+}
+
 /// Call after a change that may let a capacity admit what it has rejected.
 pub(crate) fn reconsider_rejected_slots(tx: &mut Transaction<'_>) -> Result<()> {
-    tx.ring(Topic::Work);
+    chains::reconsider(tx)?;
     tx.execute("update saved_jobs set held_until = null where held_until is not null", params![]).map(drop)
 }
 

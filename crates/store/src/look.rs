@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use sqlfleet_core::AgentId;
 
 use crate::sql::{Transaction, params};
-use crate::{ExecutionKey, Result, StepKey, Store, StoreError, Topic, agents, firing, rescue};
+use crate::{ExecutionKey, Result, StepKey, Store, StoreError, Topic, agents, chains, firing, rescue};
 
 pub struct Look {
     /// The one execution that it works on. A resident agent has none, and works on every job's.
@@ -62,6 +62,7 @@ impl Store {
             if look.fires_schedules {
                 firing::fire(tx)?;
             }
+            chains::admit_waiting(tx)?;
             let listings = take_listings(tx, agent, look)?;
             Ok(News { listings, ..self::news(tx, agent, look)? })
         })

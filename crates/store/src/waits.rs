@@ -71,11 +71,22 @@ struct Open {
     first_in_flow: StepKey,
     is_canceled: bool,
     list_time: Option<Timestamp>,
+    unadmitted: Option<String>,
     delayed_until: Option<Timestamp>,
     paused_by: Option<String>,
     class: Class,
     course: Option<Course>,
     job: Option<JobOptions>,
+}
+
+impl Open {
+    fn for_admission(&self) -> Option<Wait> {
+        Some(Wait { message: Some(self.unadmitted.clone()?), ..whole(WaitReason::Held(HoldReason::Admission), None) })
+    }
+}
+
+fn whole(reason: WaitReason, until: Option<Timestamp>) -> Wait {
+    Wait { reason, limit: None, servers: Vec::new(), targets: 0, until, message: None }
 }
 
 impl Store {
@@ -84,10 +95,11 @@ impl Store {
         self.read(|tx| {
             let (steps, now) = (open_steps(tx, execution)?, tx.now);
             let Some(first) = steps.first() else { return Ok(Vec::new()) };
-            let whole =
-                |reason, until| Wait { reason, limit: None, servers: Vec::new(), targets: 0, until, message: None };
             if steps.iter().any(|open| open.is_canceled) {
                 return Ok(vec![whole(WaitReason::Canceling, None)]);
+            }
+            if let Some(wait) = first.for_admission() {
+                return Ok(vec![wait]);
             }
             if first.delayed_until > Some(now) {
                 return Ok(vec![whole(WaitReason::CapacityDelay, first.delayed_until)]);
@@ -102,6 +114,9 @@ impl Store {
         self.read(|tx| {
             let steps = open_steps(tx, execution)?;
             let Some(first) = steps.first() else { return Ok(Vec::new()) };
+            if let Some(wait) = first.for_admission() {
+                return Ok(vec![wait]);
+            }
             let has_window = match &first.job {
                 Some(job) => job.window.is_some(),
                 None => first.list_time.is_none() && steps::definition(tx, first.step)?.window.is_some(),
@@ -115,7 +130,8 @@ impl Store {
 }
 
 fn open_steps(tx: &mut Transaction<'_>, execution: ExecutionKey) -> Result<Vec<Open>> {
-    let sql = "select step_key, coalesce(flow_key, step_key), canceled, list_time, delayed_until, paused_by, e.class, course, options
+    let sql = "select step_key, coalesce(flow_key, step_key), canceled, list_time, unadmitted, delayed_until, paused_by,
+                      e.class, course, options
                from open_steps o join step_executions using (step_key) join executions e on e.execution_key = o.execution_key
                left join saved_jobs j on j.job_key = o.job_key where o.execution_key = $1 order by step_key";
     tx.all(sql, params![execution], |row| {
@@ -124,6 +140,7 @@ fn open_steps(tx: &mut Transaction<'_>, execution: ExecutionKey) -> Result<Vec<O
             first_in_flow: row.get()?,
             is_canceled: row.get()?,
             list_time: row.get()?,
+            unadmitted: row.get()?,
             delayed_until: row.get()?,
             paused_by: row.get()?,
             class: row.get()?,
@@ -171,8 +188,12 @@ fn holds(tx: &mut Transaction<'_>, flow: &[Open], queued: &[Queued]) -> Result<V
     let heeds_health = definitions.iter().any(|step| step.mode.heeds_health(open.class));
     let hold = |Queued { place, until, .. }: &Queued| {
         let health = || {
-            let message = step.gated_by(place, heeds_health).find_map(|server| ailing.get(&server.identity("")))?;
-            Some(Hold::new(HoldReason::Health, message.clone()))
+            step.gated_by(place, heeds_health).find_map(|server| {
+                let (message, is_own) =
+                    (ailing.get(&server.identity(""))?, server.identity("") == place.address.identity(""));
+                let at = if is_own { "" } else { "at the output's server, " };
+                Some(Hold::new(HoldReason::Health, format!("{at}{message}")))
+            })
         };
         let of_waves = open.course.as_ref().and_then(|course| match *until {
             Some(due) if due == WITHHELD => Some(course.hold_on_withheld()),

@@ -1,7 +1,7 @@
 //! Backfills that are killed, held and slowed.
 
 use serde_json::json;
-use sqlfleet_testkit::{Postgres, Sqlite, wait_until};
+use sqlfleet_testkit::{Mariadb, Postgres, Sqlite, wait_until};
 
 use super::holds::probed;
 use super::on_both_job_databases;
@@ -102,4 +102,38 @@ fn a_backfill_of_a_background_job_is_slowed_by_its_capacity() {
     assert_eq!(outcomes(&user.execution(&id), 0), ["InProgress unknown 1", "Created none 0", "Created none 0"]);
     user.run(&["capacity", "resume", "default"]).ok();
     wait_until_held(&tenants, 3);
+}
+
+#[test]
+fn mysql_counts_the_rows_that_a_statement_reaches_in_any_language() {
+    let (user, tenants) = (User::new(), Tenants::new(Mariadb::shared(), 1));
+    tenants.sql(0, "insert into marks values (1), (2), (3)");
+    let run = |language: &str, sql: &str, options: &[&str]| {
+        let script = format!("set lc_messages = '{language}'; {sql}");
+        user.run(&[&["exec", &tenants.all, "-c", &script], options].concat())
+    };
+    let backfill = ["--mode", "backfill", "--max-rounds", "5"];
+    let upsert = "insert into marks select n from marks m limit 2 on duplicate key update n = marks.n";
+    for language in ["en_US", "de_DE", "ja_JP", "ru_RU"] {
+        for sql in ["update marks set n = n limit 2", upsert] {
+            run(language, sql, &backfill).exits(1).says("did not converge").says("10 rows done");
+            run(language, sql, &["--mode", "exactly-once", "--max-rows", "1"]).exits(1).says("changed 2 rows");
+        }
+    }
+    run("de_DE", "insert ignore into marks values (3), (4)", &backfill).ok().says("; 1 row");
+    let delete = "select min(n) into @n from marks; delete from marks where n = @n";
+    let delete = format!("{delete}{}", if Mariadb::is_mysql() { "" } else { " returning n" });
+    run("de_DE", &delete, &backfill).ok().says("4 rows done");
+    assert_eq!(tenants.marks(), [""]);
+}
+
+#[test]
+fn a_round_that_could_end_a_backfill_early_is_refused() {
+    let (user, tenants) = (User::new(), Tenants::new(Postgres::shared(), 1));
+    for (round, why) in [
+        ("delete from marks where n in (select n from marks for update skip locked)", "SKIP LOCKED lets a round"),
+        ("with d as (delete from marks returning n) insert into marks select n from d where false", "a WITH query"),
+    ] {
+        user.run(&["exec", &tenants.all, "-c", round, "--mode", "backfill"]).exits(2).says(why);
+    }
 }

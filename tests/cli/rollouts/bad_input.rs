@@ -23,6 +23,7 @@ fn exec_refuses_options_that_it_could_not_obey() {
         ("--max-rows", "5", "only the modes exactly-once and backfill"),
         ("--max-rounds", "5", "for the mode backfill"),
         ("--check", "select $(nope)", "its check"),
+        ("--check", "select 1; select 0", "only one query's answer can be judged"),
     ] {
         user.run(&["exec", &tenants.all, "-c", COUNT, option, value]).exits(2).says(why);
     }

@@ -44,16 +44,50 @@ fn a_job_starts_once_after_success_or_rows() {
 }
 
 #[test]
-fn each_job_of_a_chain_is_admitted_afresh() {
-    let (user, server) = (User::new(), Sqlite::own());
-    let tenants = Tenants::new(&server, 1);
-    let second = with(after(json!({"job": "first"})), json!({"workspace": "team"}));
-    let budgets = json!({"capacities": {"small": {"size": "F2"}}, "workspaces": {"team": {"capacity": "small"}}});
-    user.apply(&with(tenants.fleet(json!({"first": job(COUNT, json!({})), "second": second})), budgets));
-    user.run(&["capacity", "pause", "small"]).ok();
-    user.run_job("first").ok();
-    assert!(user.executions_of("second").is_empty());
-    assert_eq!(user.run(&["capacity", "rejections", "--format", "json"]).ok().json()[0]["job"], "second");
+fn a_chained_start_that_is_rejected_or_paused_waits_in_sight_and_runs_once() {
+    on_both_job_databases(|user| {
+        let server = Sqlite::own();
+        let tenants = Tenants::new(&server, 1);
+        let define = |sql| {
+            let second = with(job(sql, json!({})), json!({"after": {"job": "first"}, "workspace": "team"}));
+            let budgets =
+                json!({"capacities": {"small": {"size": "F2"}}, "workspaces": {"team": {"capacity": "small"}}});
+            user.apply(&with(tenants.fleet(json!({"first": job("select 1", json!({})), "second": second})), budgets));
+        };
+        define("insert into marks values (9)");
+        let _agent = user.agent(&[]);
+        let waiting = || {
+            user.run_job("first").ok();
+            let runs = user.executions_of("second");
+            let ids = Vec::from_iter(runs.iter().filter(|run| run["lifecycle"] == "Created").map(|run| &run["id"]));
+            assert_eq!(ids.len(), 1, "{runs:?}");
+            ids[0].as_str().unwrap().to_owned()
+        };
+        user.run(&["capacity", "pause", "small"]).ok();
+        let id = waiting();
+        assert_eq!(waiting(), id);
+        user.wait_until_shown(&id, "Waiting to begin: capacity small rejects it");
+        define(COUNT);
+        user.run(&["agent", "pause"]).ok();
+        user.run(&["capacity", "resume", "small"]).ok();
+        user.wait_until_shown(&id, "schedules are paused");
+        let rejections = user.run(&["capacity", "rejections", "--format", "json"]).ok().json();
+        assert_eq!((rejections.as_array().unwrap().len(), &rejections[0]["id"]), (1, &json!(id)));
+        user.run(&["job", "disable", "second"]).ok();
+        user.run(&["agent", "resume"]).ok();
+        user.wait_until_shown(&id, "its job is disabled");
+        assert_eq!(tenants.marks(), [""]);
+        user.run(&["job", "enable", "second"]).ok();
+        assert_eq!((&user.ended(&id)["lifecycle"], tenants.marks()), (&json!("Succeeded"), vec!["1".into()]));
+
+        user.run(&["agent", "pause"]).ok();
+        let id = waiting();
+        user.run(&["execution", "cancel", &id]).ok();
+        user.run(&["agent", "resume"]).ok();
+        assert_eq!((&user.ended(&id)["lifecycle"], tenants.marks()), (&json!("Canceled"), vec!["1".into()]));
+        user.run(&["execution", "retry", &id]).ok();
+        assert_eq!(tenants.marks(), ["1,2"]);
+    });
 }
 
 #[test]

@@ -67,3 +67,13 @@ fn a_saved_group_is_never_empty_and_replaces_none_unasked() {
     user.exec("marked", "insert into marks values (2)").ok();
     assert_eq!(tenants.marks(), ["", "1,2", "1,2"]);
 }
+
+#[test]
+fn a_tie_names_the_answer_that_the_others_are_compared_with() {
+    let (user, server) = (User::new(), Sqlite::own());
+    let tenants = Tenants::new(&server, 2);
+    tenants.sql(1, MARK);
+    let ran = user.run(&["query", &tenants.all, "-c", "select n from marks", "--group-identical"]).ok();
+    let tie = ran.err.lines().find(|line| line.contains("No answer is the commonest")).unwrap();
+    assert!(tie.contains(&tenants.names[0]), "{tie}");
+}

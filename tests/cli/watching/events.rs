@@ -92,6 +92,21 @@ fn jobs_that_no_agent_started_are_overdue_but_not_those_that_were_disabled_or_pa
 }
 
 #[test]
+fn a_chained_job_that_may_not_start_is_overdue() {
+    let (mut site, hook) = (Site::new(), Hook::answering(200));
+    site.user.set_clock("2031-05-01T09:30Z");
+    let mut next = job("select 1", json!({}));
+    next["after"] = json!({"job": "mark"});
+    site.define(json!({"ops": hook.alert("json", json!({}))}), json!({"next": next}));
+    site.user.run(&["agent", "pause"]).ok();
+    site.succeed();
+    site.user.set_clock("2031-05-01T09:40Z");
+    let _agent = site.user.agent(&[]);
+    assert_eq!(field(&hook.taken(1), "event"), ["overdue"]);
+    assert_eq!(site.user.executions_of("next")[0]["lifecycle"], "Created");
+}
+
+#[test]
 fn a_capacity_tells_of_its_threshold_and_its_stages_with_the_largest_consumer() {
     let (mut site, hook) = (Site::new(), Hook::answering(200));
     site.user.set_clock("2031-05-01T09:00Z");

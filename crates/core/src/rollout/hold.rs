@@ -9,6 +9,8 @@ use crate::schedule::{Window, Zone};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum HoldReason {
+    /// A chained execution that its capacity rejects, or that came while schedules are paused.
+    Admission,
     Paused,
     /// An earlier wave has not ended.
     Wave,

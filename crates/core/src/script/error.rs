@@ -50,6 +50,10 @@ pub enum Problem {
          statements without it"
     )]
     HidesCounts(&'static str),
+    #[error("{0} lets a round pass over all the rows that are left, which would end the backfill early; remove it")]
+    SkipsRows(&'static str),
+    #[error("only one query's answer can be judged; join the queries with AND or UNION ALL")]
+    SeveralQueries,
     #[error("its check: {0}")]
     InCheck(String),
     /// What only one dialect can get wrong. The text names the cause and the mend.

@@ -3,6 +3,7 @@
 //! Splitting is lexical, as in each engine's own client. No parser decides whether a script may run.
 
 mod builder;
+mod counts;
 mod error;
 mod lexer;
 mod mysql;
@@ -125,22 +126,6 @@ impl Script {
             return Err(Problem::Empty.into());
         }
         Ok(Self { text, engine, statements })
-    }
-
-    /// Refuses what is known to change rows without the server saying how many.
-    pub fn check_counts_rows(&self) -> Result<(), ScriptError> {
-        for statement in &self.statements {
-            let text = &self.text[statement.range.clone()];
-            let mut words = text.split(|c: char| !c.is_alphanumeric() && c != '_');
-            let hider = match self.engine {
-                Engine::Mssql if words.any(|word| word.eq_ignore_ascii_case("nocount")) => "SET NOCOUNT",
-                Engine::Postgres if words.next().is_some_and(|verb| verb.eq_ignore_ascii_case("do")) => "a DO block",
-                Engine::Mysql | Engine::Postgres if statement.kind == Kind::Procedure => "a procedure or a block",
-                _ => continue,
-            };
-            return Err(ScriptError { line: Some(statement.line), problem: Problem::HidesCounts(hider) });
-        }
-        Ok(())
     }
 
     pub fn text(&self) -> &str {

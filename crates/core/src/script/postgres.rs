@@ -5,7 +5,7 @@ use super::error::Breach;
 use super::lexer::{Lexer, Syntax, Token, TokenKind};
 use super::{Extra, Kind, Problem, ScriptError};
 
-const SYNTAX: Syntax = Syntax {
+pub const SYNTAX: Syntax = Syntax {
     nested_comments: true,
     dollar_quotes: true,
     escape_strings: true,

@@ -71,6 +71,8 @@ impl Runner<'_> {
     async fn run_batch(&mut self, statement: &Statement, rendered: &Rendered<'_>) -> Result<(), Failure> {
         let Connection { transaction, endings, commits, .. } = *self.connection;
         let batch = batch(statement);
+        // Nothing in a round can hide a count, so a write that gives none was passed over, as by an IF.
+        self.recorder.has_change_count |= self.task.work.guards.is_round && batch.names_a_write;
         let may_commit_unseen = batch.may_end_transaction && !self.connection.announces_transactions;
         let kind = if statement.kind == Kind::Work && may_commit_unseen { Kind::Procedure } else { statement.kind };
         if kind == Kind::Procedure {
@@ -149,7 +151,10 @@ impl Runner<'_> {
     }
 
     fn end_result(&mut self, answer: &mut Answer, done: Option<&Done>, line: u32) {
-        self.recorder.count(line, answer.returned.take(), done.and_then(Done::rows_affected));
+        let returned = answer.returned.take();
+        // Babelfish counts 0 for a statement whose OUTPUT clause returns its rows.
+        let affected = done.and_then(Done::rows_affected).map(|rows| rows.max(returned.unwrap_or(0)));
+        self.recorder.count(line, returned, affected);
     }
 }
 

@@ -174,7 +174,7 @@ impl Connection {
         (self.status, self.warnings) = status.zip(warnings).ok_or_else(unexpected_packet)?;
         self.is_reading_rows = false;
         self.unanswered -= usize::from(self.status & MORE_RESULTS == 0);
-        Ok(Event::Done { affected, matched: rows_matched(fields.0) })
+        Ok(Event::Done { affected, matched: rows_matched(fields) })
     }
 
     /// Never empty.
@@ -234,7 +234,9 @@ pub fn texts(row: &[u8]) -> Option<Vec<String>> {
     Some(texts)
 }
 
-/// From the remark at the end of an OK packet.
-fn rows_matched(remark: &[u8]) -> Option<u64> {
-    String::from_utf8_lossy(remark).split_once("Rows matched: ")?.1.split(' ').next()?.parse().ok()
+/// The remark at the end of an OK packet is in the server's language, but in each the rows that an `UPDATE` matched, or
+/// that an `INSERT` was given, are its first number.
+fn rows_matched(mut fields: Fields<'_>) -> Option<u64> {
+    let remark = String::from_utf8_lossy(fields.counted_bytes()?);
+    remark.split(|c: char| !c.is_ascii_digit()).find(|digits| !digits.is_empty())?.parse().ok()
 }

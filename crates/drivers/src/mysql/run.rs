@@ -181,8 +181,10 @@ impl<'a> Runner<'a> {
                     }
                 }
                 Event::Done { affected, matched } => {
-                    // LIMIT counts the rows that match, so a round that changes none of its own may have left others.
-                    let affected = matched.filter(|_| self.task.work.guards.is_round).or(affected);
+                    let affected = match self.task.work.guards.go_by_counts() {
+                        true => rows_reached(&self.task.render(statement).sql, affected, matched, returned),
+                        false => affected,
+                    };
                     let changes_rows = matches!(statement.kind, Kind::Work | Kind::Procedure);
                     self.recorder.count(statement.line, returned.take(), affected.filter(|_| changes_rows));
                     answer.results += 1;
@@ -257,6 +259,21 @@ impl<'a> Runner<'a> {
             matches!(failure.cause, Cause::Syntax | Cause::ReadOnly | Cause::Standby | Cause::Locked | Cause::Conflict);
         self.is_unsettled &= !(is_state_known && is_vouched_for) || self.connection.in_transaction();
         failure
+    }
+}
+
+/// The count that the other engines would give. `LIMIT` counts rows that have their new values already, so a round that
+/// changes none of its own may have left others.
+fn rows_reached(sql: &str, affected: Option<u64>, matched: Option<u64>, returned: Option<u64>) -> Option<u64> {
+    let words = sql.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty());
+    let head = Vec::from_iter(words.take(3).map(str::to_ascii_lowercase));
+    match head.first()?.as_str() {
+        // SELECT INTO counts the row that it reads.
+        "select" => None,
+        "insert" if head.iter().any(|word| word == "ignore") => affected.or(returned),
+        // With RETURNING, the rows come in the place of a count.
+        "insert" | "replace" | "update" | "delete" => matched.or(affected).or(returned),
+        _ => matched.or(affected),
     }
 }
 

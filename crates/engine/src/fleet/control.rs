@@ -88,6 +88,12 @@ impl Fleet {
         }
         let rows = report.failure.map_or(Ok(report.rows), Err)?;
         let rows = rows.ok_or_else(|| Failure::new(Cause::Refused, "it returned no result set"))?;
+        if report.transcript.result_sets > 1 {
+            return Err(Failure::new(
+                Cause::Refused,
+                "it returned several result sets; join its queries with UNION ALL",
+            ));
+        }
         if rows.count > MOST_ROWS {
             return Err(Failure::new(Cause::Refused, format!("it returned more than {MOST_ROWS} rows")));
         }

@@ -2,6 +2,7 @@
 
 mod collecting;
 mod exactly_once;
+mod rollouts;
 mod scripts;
 
 use sqlfleet_testkit::SqlServer;

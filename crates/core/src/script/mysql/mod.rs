@@ -69,6 +69,13 @@ pub fn split(builder: &mut Builder<'_>) -> Result<(), ScriptError> {
     finish(builder, &mut outline, has_quoted_set)
 }
 
+/// Those of a statement that has been split off.
+pub fn tokens(text: &str) -> impl Iterator<Item = Token<'_>> {
+    let mut scanner = Scanner::new(text);
+    let pieces = std::iter::from_fn(move || scanner.next_piece(false).ok().flatten());
+    pieces.filter_map(|piece| if let Piece::Code(token) = piece { Some(token) } else { None })
+}
+
 fn refuse_client_command(builder: &Builder<'_>, scanner: &Scanner<'_>, token: Token<'_>) -> Result<(), ScriptError> {
     let command = if token.kind == TokenKind::Symbol(b'\\') {
         builder.text[token.start..].chars().take(2).collect()

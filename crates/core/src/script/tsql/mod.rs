@@ -12,7 +12,7 @@ use super::{Extra, Problem, ScriptError, Variables};
 use shape::Shape;
 pub use sqlcmd::substitute;
 
-const SYNTAX: Syntax = Syntax {
+pub const SYNTAX: Syntax = Syntax {
     nested_comments: true,
     dollar_quotes: false,
     escape_strings: false,

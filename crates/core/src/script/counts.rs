@@ -1,0 +1,81 @@
+//! What would mislead a backfill or `max_rows`, both of which go by the counts that the server reports.
+
+use std::iter;
+
+use super::lexer::{Lexer, Token};
+use super::{Extra, Kind, Problem, Script, ScriptError, Statement, mysql, postgres, tsql};
+use crate::Engine;
+
+impl Script {
+    /// Refuses what is known to change rows without the server saying how many.
+    pub fn check_counts_rows(&self) -> Result<(), ScriptError> {
+        self.refuse(|statement| self.hider(statement).map(Problem::HidesCounts))
+    }
+
+    /// Refuses a round that can change no rows while some are left.
+    pub fn check_skips_no_rows(&self) -> Result<(), ScriptError> {
+        let skipper = |before: &str, token: Token<'_>| match self.engine {
+            Engine::Mssql => token.is("readpast").then_some("READPAST"),
+            _ => (before.eq_ignore_ascii_case("skip") && token.is("locked")).then_some("SKIP LOCKED"),
+        };
+        self.refuse(|statement| self.search(statement, skipper).map(Problem::SkipsRows))
+    }
+
+    fn refuse(&self, find: impl Fn(&Statement) -> Option<Problem>) -> Result<(), ScriptError> {
+        let error = |statement: &Statement| Some(ScriptError { line: Some(statement.line), problem: find(statement)? });
+        self.statements.iter().find_map(error).map_or(Ok(()), Err)
+    }
+
+    fn hider(&self, statement: &Statement) -> Option<&'static str> {
+        match (self.engine, statement.extra.as_deref()) {
+            (Engine::Mssql, Some(Extra::Batch(batch))) if batch.defines_module => None,
+            // Its own COMMIT is refused already, so this is by code that can't be seen, and that may set NOCOUNT.
+            (Engine::Mssql, Some(Extra::Batch(batch))) if batch.may_end_transaction => {
+                Some("EXEC, or other code that runs out of sight,")
+            }
+            (Engine::Mssql, _) => self.search(statement, |_, token| match () {
+                () if token.is("nocount") => Some("SET NOCOUNT"),
+                () => token.is("truncate").then_some("TRUNCATE"),
+            }),
+            (Engine::Mysql | Engine::Postgres, _) if statement.kind == Kind::Procedure => {
+                Some("a procedure or a block")
+            }
+            (Engine::Postgres, _) => self
+                .search(statement, |before, token| match before {
+                    "" if token.is("do") => Some("a DO block"),
+                    "" if token.is("truncate") => Some("TRUNCATE"),
+                    _ => None,
+                })
+                .or_else(|| self.has_inner_write(statement).then_some("a WITH query that writes")),
+            (Engine::Mysql | Engine::Sqlite, _) => None,
+        }
+    }
+
+    /// Only the count of the outermost statement is reported.
+    fn has_inner_write(&self, statement: &Statement) -> bool {
+        let mut depth = 0;
+        let find = |before: &str, token: Token<'_>| {
+            depth += i32::from(token.text == "(") - i32::from(token.text == ")");
+            (depth > 0 && matches!(before, "(" | ")") && token.is_any(&["insert", "update", "delete", "merge"]))
+                .then_some(())
+        };
+        self.search(statement, find).is_some()
+    }
+
+    /// `find` gets each token with the text of the one before it, which is empty for the first.
+    fn search<T>(&self, statement: &Statement, mut find: impl FnMut(&str, Token<'_>) -> Option<T>) -> Option<T> {
+        let text = &self.text[statement.range.clone()];
+        let lex = |syntax| {
+            let mut lexer = Lexer::new(text, syntax);
+            iter::from_fn(move || lexer.next_token().ok().flatten())
+        };
+        let mut before = "";
+        let mut tokens: Box<dyn Iterator<Item = Token<'_>>> = match self.engine {
+            Engine::Mssql => Box::new(lex(tsql::SYNTAX)),
+            Engine::Mysql => Box::new(mysql::tokens(text)),
+            Engine::Postgres => Box::new(lex(postgres::SYNTAX)),
+            Engine::Sqlite => return None,
+        };
+        tokens.find_map(|token| find(std::mem::replace(&mut before, token.text), token))
+    }
+}
