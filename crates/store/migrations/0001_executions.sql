@@ -83,7 +83,7 @@ create table reached_targets (
     is_done bigint not null,
     -- NULL for what a user has marked.
     step_key bigint,
-    primary key (job_key, script, server_name, database_name)
+    primary key (job_key, script, server_name, database_name, identity)
 ) {clustered};
 
 -- Why an agent last found that a server's health keeps work waiting. It is only for showing.

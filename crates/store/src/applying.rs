@@ -30,6 +30,7 @@ impl Store {
             write_section(tx, "credentials", &before.credentials, &after.credentials)?;
             write_section(tx, "private_endpoints", &before.private_endpoints, &after.private_endpoints)?;
             write_section(tx, "servers", &before.servers, &after.servers)?;
+            catch_up::follow_servers(tx, before, after)?;
             write_section(tx, "target_groups", &before.target_groups, &after.target_groups)?;
             write_section(tx, "alerts", &before.alerts, &after.alerts)?;
             alerts::forget_deleted(tx)?;

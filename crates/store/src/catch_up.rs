@@ -2,10 +2,10 @@
 //!
 //! A step's targets go into it when the step ends, and earlier if another execution of the job is about to plan.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use sha2::{Digest, Sha256};
-use sqlfleet_core::definitions::StoredScript;
+use sqlfleet_core::definitions::{Registry, StoredScript};
 use sqlfleet_core::failure::{Cause, Failure};
 use sqlfleet_core::target::Place;
 
@@ -135,6 +135,25 @@ pub(crate) fn up_to_now(
 pub(crate) fn remember_history(tx: &mut Transaction<'_>, job: JobKey) -> Result<()> {
     let sql = "select step_key from executions join step_executions using (execution_key) where job_key = $1";
     tx.all(sql, params![job], |row| row.get())?.into_iter().try_for_each(|step| remember(tx, job, step))
+}
+
+/// Copies the record to each server's new name or address, so that the other may change later too. The old rows stay,
+/// as the old address may come back under another name.
+pub(crate) fn follow_servers(tx: &mut Transaction<'_>, before: &Registry, after: &Registry) -> Result<()> {
+    let mut moved = Vec::from_iter(after.servers.iter().map(|(name, server)| (name, server.address.identity(""))));
+    moved.retain(|(name, identity)| before.servers.get(*name).is_none_or(|old| old.address.identity("") != *identity));
+    if moved.is_empty() {
+        return Ok(());
+    }
+    let sql = "select distinct server_name, identity from reached_targets";
+    let known = tx.all(sql, params![], |row| Ok((row.get::<String>()?, row.get::<String>()?)))?;
+    let (names, identities): (HashSet<_>, HashSet<_>) = known.into_iter().unzip();
+    moved.retain(|(name, identity)| names.contains(*name) || identities.contains(identity));
+    let sql = "insert into reached_targets (job_key, script, server_name, database_name, identity, is_done, step_key)
+               select job_key, script, cast($1 as text), database_name, cast($2 as text), max(is_done), max(step_key)
+               from reached_targets where server_name = $1 or identity = $2 group by job_key, script, database_name
+               on conflict do nothing";
+    moved.into_iter().try_for_each(|(name, identity)| tx.execute(sql, params![*name, identity]).map(drop))
 }
 
 /// Takes from a retry's queue the targets that another execution has reached since, or that a user has marked as done.

@@ -36,6 +36,31 @@ fn a_database_created_after_a_fix_receives_it_and_no_other_gets_it_twice() {
 }
 
 #[test]
+fn the_record_follows_a_server_whose_name_and_address_change_in_turn() {
+    on_both_job_databases(|user| {
+        std::fs::create_dir(user.path("one")).unwrap();
+        let tenant = |folder: &str| rusqlite::Connection::open(user.path(folder).join("t.db")).unwrap();
+        tenant("one").execute_batch("create table marks (n int)").unwrap();
+        let mut last = "one";
+        for (name, folder) in [("a", "one"), ("b", "one"), ("b", "two"), ("c", "two"), ("c", "three"), ("d", "one")] {
+            std::fs::rename(user.path(last), user.path(folder)).unwrap();
+            last = folder;
+            let fleet = json!({
+                "servers": {name: {"url": format!("sqlite:{folder}")}},
+                "target_groups": {"tenants": {"include": [{"server": name}]}},
+                "jobs": standing(COUNT, json!({})),
+            });
+            user.run(&["apply", user.write("fleet.json", fleet.to_string()), "--prune"]).ok();
+            user.run_job("fix").ok();
+            let marks = tenant(folder).query_row("select count(*) from marks", [], |row| row.get::<_, i64>(0));
+            assert_eq!(marks.unwrap(), 1, "{name} in {folder}");
+        }
+        user.run(&["job", "mark", "fix", "d", "t.db", "--due"]).ok();
+        user.run_job("fix").ok().says("1 of 1 target succeeded");
+    });
+}
+
+#[test]
 fn a_partial_target_is_not_repeated_and_keeps_the_waves_stopped() {
     on_both_job_databases(|user| {
         let server = Sqlite::own();

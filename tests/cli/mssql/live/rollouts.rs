@@ -1,8 +1,15 @@
-use serde_json::json;
+use serde_json::{Value, json};
 use sqlfleet_testkit::SqlServer;
 
 use crate::agents::{job, step};
 use crate::harness::{Tenants, User};
+
+/// With the login of the server's URL.
+fn fleet(tenants: &Tenants, jobs: Value) -> Value {
+    let (mut fleet, login) = (tenants.fleet(jobs), tenants.all.split(['/', '@']).nth(2));
+    fleet["credentials"]["fleet"] = json!({"username": login, "password": {"env": "SQLCMDPASSWORD"}});
+    fleet
+}
 
 #[test]
 #[ignore = "needs SQLFLEET_TEST_MSSQL_URL"]
@@ -37,7 +44,7 @@ fn a_flows_step_sees_nothing_of_the_one_before() {
     let (user, tenants) = (User::new(), Tenants::new(SqlServer::named(), 1));
     let first = step("a", "create table #t (n int); set rowcount 1", json!({"lock_timeout": "1s"}));
     let second = step("b", "create table #t (n int); insert into marks values (@@lock_timeout), (2)", json!({}));
-    user.apply(&tenants.fleet(json!({"j": {"flow": "per-target", "steps": [first, second]}})));
+    user.apply(&fleet(&tenants, json!({"j": {"flow": "per-target", "steps": [first, second]}})));
     user.run_job("j").ok();
     assert_eq!(tenants.marks(), ["-1,2"]);
 }
@@ -46,7 +53,7 @@ fn a_flows_step_sees_nothing_of_the_one_before() {
 #[ignore = "needs SQLFLEET_TEST_MSSQL_URL"]
 fn the_ready_made_probes_give_a_reading() {
     let (user, tenants) = (User::new(), Tenants::new(SqlServer::named(), 1));
-    let mut fleet = tenants.fleet(json!({"j": job("insert into marks values (1)", json!({}))}));
+    let mut fleet = fleet(&tenants, json!({"j": job("insert into marks values (1)", json!({}))}));
     fleet["servers"]["main"]["health"] =
         json!([{"probe": "replication-lag", "max": 1e6}, {"probe": "active-sessions", "max": 1e6}]);
     user.apply(&fleet);
