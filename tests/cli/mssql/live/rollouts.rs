@@ -6,7 +6,7 @@ use crate::harness::{Tenants, User};
 
 /// With the login of the server's URL.
 fn fleet(tenants: &Tenants, jobs: Value) -> Value {
-    let (mut fleet, login) = (tenants.fleet(jobs), tenants.all.split(['/', '@']).nth(2));
+    let (mut fleet, login) = (tenants.fleet(jobs), tenants.all.split(['/', ':']).nth(3));
     fleet["credentials"]["fleet"] = json!({"username": login, "password": {"env": "SQLCMDPASSWORD"}});
     fleet
 }
