@@ -50,3 +50,15 @@ test("the fleet is asked for drift, and those that returned rows become a group"
   await heading(page, "marked");
   assert.deepEqual(site.exported().target_groups.marked, { include: [{ server: "main", database: HTML }] });
 });
+
+test("a chained execution says why it waits to begin", async (t) => {
+  const jobs = { first: job("select 1"), second: { ...job("select 2"), after: { job: "first" } } };
+  const site = await Site.withFleet(t, ["a.db"], { jobs });
+  site.run("agent", "pause");
+  site.run("job", "start", "first", "--wait");
+  const [{ id }] = JSON.parse(site.run("execution", "list", "--job", "second", "--format", "json"));
+  const page = await site.signedIn("reader", `executions/${id}`);
+  await sees(card(page, "Waiting"), "Schedules are paused");
+  site.run("agent", "resume");
+  await stateIs(page, "Succeeded");
+});
