@@ -83,7 +83,7 @@ create table reached_targets (
     is_done bigint not null,
     -- NULL for what a user has marked.
     step_key bigint,
-    primary key (job_key, script, server_name, database_name)
+    primary key (job_key, script, server_name, database_name, identity)
 ) {clustered};
 
 -- Why an agent last found that a server's health keeps work waiting. It is only for showing.
@@ -296,6 +296,8 @@ create table open_steps (
     list_time bigint,
     lister text,
     listings bigint not null default 0,
+    -- Why a chained execution may not begin. It is asked again at `list_time`.
+    unadmitted text,
     -- Its waves, as JSON, and the targets that they have lost since it was opened.
     course text,
     failed bigint not null default 0,
