@@ -40,6 +40,8 @@ pub enum KeyError {
          agent or `apply` reads it, and then rotate"
     )]
     NoNewKey(String),
+    #[error("there is no key to rotate: no secret is stored, and {0} does not exist")]
+    NoKey(String),
     #[error("a stored secret is damaged; apply a fleet file that gives it again")]
     Damaged,
     #[error(transparent)]
@@ -93,8 +95,13 @@ impl Keyring {
     pub(crate) fn rotate(&self) -> Result<usize, KeyError> {
         let (source, in_use) = (Source::find()?, self.store.key_check()?);
         in_use.as_deref().map(|check| self.matching(check)).transpose()?;
-        let first = ciphers(&source)?.into_iter().next().filter(|first| Some(&first.check) != in_use.as_ref());
-        let first = first.ok_or_else(|| KeyError::NoNewKey(source.to_string()))?;
+        let first = ciphers(&source)?.into_iter().next().ok_or_else(|| match in_use {
+            Some(_) => KeyError::Lost(source.to_string()),
+            None => KeyError::NoKey(source.to_string()),
+        })?;
+        if Some(&first.check) == in_use.as_ref() {
+            return Err(KeyError::NoNewKey(source.to_string()));
+        }
         let reseal = |sealed: &str| Some(first.seal(self.open(sealed).ok()?.expose_secret()));
         self.store.reseal(&first.check, reseal)?.ok_or(KeyError::Damaged)
     }

@@ -21,8 +21,8 @@ const EXAMPLE_AGENT: &str = "SQLFLEET_URL=https://agent.example.com:8700 SQLFLEE
 const ONLY_READ: [&str; 4] = ["sqlfleet demo", "sqlfleet agent -", "endpoint approve", "job mark"];
 /// Its commands need the benchmark's fleets.
 const ONLY_READ_PAGE: &str = "performance.md";
-/// It only looks like a command.
-const LOG_MESSAGE: &str = "execution ended";
+/// They only look like commands.
+const LOG_MESSAGES: [&str; 2] = ["execution ended", "alert not sent"];
 const PLACEHOLDERS: [(&str, &str); 7] = [
     (" NAME", " nightly-usage"),
     (" ID", " $(sqlfleet job start nightly-usage)"),
@@ -33,14 +33,7 @@ const PLACEHOLDERS: [(&str, &str); 7] = [
     ("DURATION", "90d"),
 ];
 /// What would take too long, or needs a longer past than the sample's.
-const SHORTCUTS: [(&str, &str); 3] = [
-    (
-        "sqlfleet capacity simulate --capacity",
-        "sqlfleet job start nightly-usage --wait; sqlfleet capacity simulate --capacity",
-    ),
-    ("--wave-wait 10m", "--wave-wait 1ms"),
-    ("--version 3", "--version 1"),
-];
+const SHORTCUTS: [(&str, &str); 2] = [("--wave-wait 10m", "--wave-wait 1ms"), ("--version 3", "--version 1")];
 
 /// Lines that start otherwise are output, or run programs that must not run in a test.
 fn commands_of(page: &Page) -> Vec<String> {
@@ -121,7 +114,7 @@ fn commands_and_options_in_the_text_exist() {
         let names = Vec::from_iter(
             words.iter().copied().take_while(|word| !word.is_empty() && word.chars().all(|c| c.is_ascii_lowercase())),
         );
-        if words.len() > 1 && is_command(words[0]) && span != LOG_MESSAGE {
+        if words.len() > 1 && is_command(words[0]) && !LOG_MESSAGES.contains(&span) {
             let help = user.run(&[&names[..names.len().min(2)], &["--help"]].concat());
             let mut options = words.iter().filter(|word| word.starts_with('-'));
             assert!(help.code == 0 && options.all(|option| help.out.contains(option)), "`{span}`\n{}", help.err);

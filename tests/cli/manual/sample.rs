@@ -39,7 +39,7 @@ impl Sample {
         sample
     }
 
-    /// One whose `fleet.yaml` is applied.
+    /// One whose `fleet.yaml` is applied, and has run its job.
     pub fn user(&self) -> User {
         let user = user_with_files();
         let mut fleet = self.postgres.fleet(json!({"nightly-usage": job(SCRIPTS[3].1, json!({"mode": "read-only"}))}));
@@ -48,6 +48,7 @@ impl Sample {
         fleet["capacities"] = json!({"nightly": {"size": "F8"}});
         fleet["workspaces"] = json!({"billing": {"capacity": "nightly"}, "default": {"capacity": "nightly"}});
         user.run(&["apply", user.write("fleet.yaml", fleet.to_string())]).ok();
+        user.run_job("nightly-usage").ok();
         user
     }
 

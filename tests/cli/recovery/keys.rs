@@ -36,3 +36,8 @@ fn a_running_agent_keeps_the_key_that_it_has_read() {
     user.run_job("j").ok();
     assert_eq!(tenants.marks(), ["1"]);
 }
+
+#[test]
+fn a_rotation_says_when_there_is_no_key_at_all() {
+    crate::harness::User::new().run(&["key", "rotate"]).exits(2).says("there is no key to rotate");
+}
