@@ -6,6 +6,7 @@ mod capacity;
 mod commands;
 mod conformance;
 mod crashes;
+mod distance;
 mod elastic_jobs;
 mod files;
 mod fleet_file;

@@ -36,6 +36,12 @@ pub(crate) trait Target {
 
     async fn begin(&mut self) -> Result<(), Failure>;
 
+    /// Begins and then runs a statement of our own, in one request where the server stops at a request's first error.
+    async fn begin_with(&mut self, sql: &str) -> Result<(), Failure> {
+        self.begin().await?;
+        self.query(sql).await.map(drop)
+    }
+
     /// Whether the statement runs code that is able to end the transaction.
     fn may_escape(&self, _statement: &Statement) -> bool {
         false
@@ -49,6 +55,13 @@ pub(crate) trait Target {
     /// Undoes those of the script's settings that would hinder the seal.
     async fn restore(&mut self) -> Result<(), Failure>;
 
+    /// Likewise restores, and then runs two statements. The values that it returns end with those of `read`.
+    async fn restore_with(&mut self, write: &str, read: &str) -> Result<Vec<String>, Failure> {
+        self.restore().await?;
+        self.query(write).await?;
+        self.query(read).await
+    }
+
     async fn commit(&mut self) -> Result<(), Failure>;
 
     /// Returns whether every write was undone. Afterwards each statement commits by itself.
@@ -60,6 +73,16 @@ enum Receipt {
     Missing,
     Open,
     Sealed,
+}
+
+impl Receipt {
+    fn of(values: Vec<String>) -> Self {
+        match values.last().map(String::as_str) {
+            None => Self::Missing,
+            Some("1") => Self::Sealed,
+            Some(_) => Self::Open,
+        }
+    }
 }
 
 struct Attempt<'a, T> {
@@ -121,20 +144,18 @@ impl<T: Target> Attempt<'_, T> {
     /// Returns false, with no transaction open, if there is one already.
     async fn open_receipt(&mut self) -> Result<bool, Failure> {
         self.task.check_not_stopped()?;
-        self.target.begin().await?;
-        match self.target.query(&self.receipts.open(&self.table, self.task.id)).await {
+        match self.target.begin_with(&self.receipts.open(&self.table, self.task.id)).await {
             Err(failure) if failure.cause == Cause::Constraint => self.target.roll_back().await.map(|_| false),
-            opened => opened.map(|_| true),
+            opened => opened.map(|()| true),
         }
     }
 
+    fn select_receipt(&self) -> String {
+        format!("select is_sealed from {} where {}", self.table, self.receipts.key(self.task.id))
+    }
+
     async fn read_receipt(&mut self) -> Result<Receipt, Failure> {
-        let sql = format!("select is_sealed from {} where {}", self.table, self.receipts.key(self.task.id));
-        Ok(match self.target.query(&sql).await?.first().map(String::as_str) {
-            None => Receipt::Missing,
-            Some("1") => Receipt::Sealed,
-            Some(_) => Receipt::Open,
-        })
+        self.target.query(&self.select_receipt()).await.map(Receipt::of)
     }
 
     fn delete_receipt(&self) -> String {
@@ -165,10 +186,8 @@ impl<T: Target> Attempt<'_, T> {
             self.target.begin().await?;
         }
         run_script(self.target, self.task, self.is_ahead, &mut self.has_escaped).await?;
-        self.target.restore().await?;
         let seal = format!("update {} set is_sealed = 1 where {}", self.table, self.receipts.key(self.task.id));
-        self.target.query(&seal).await?;
-        if self.read_receipt().await? != Receipt::Sealed {
+        if Receipt::of(self.target.restore_with(&seal, &self.select_receipt()).await?) != Receipt::Sealed {
             return Err(Failure::new(Cause::Refused, "the script removed its own receipt, so it was rolled back"));
         }
         self.task.check_not_stopped()?;

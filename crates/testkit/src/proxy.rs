@@ -1,10 +1,11 @@
-//! Stands between sqlfleet and a server, to count its connections and to break them.
+//! Stands between sqlfleet and a server, to count its connections and round trips, and to break them.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::thread;
+use std::time::Duration;
 
 pub struct Proxy {
     pub port: u16,
@@ -13,6 +14,9 @@ pub struct Proxy {
 
 #[derive(Default)]
 struct State {
+    /// Each way.
+    delay: Duration,
+    round_trips: Mutex<Vec<Vec<u8>>>,
     cut_after: Mutex<Option<Vec<u8>>>,
     answers_to_lose: AtomicUsize,
     refusing: AtomicBool,
@@ -24,7 +28,21 @@ struct State {
 
 impl Proxy {
     pub fn to(server_port: u16) -> Self {
-        let (listener, state) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(State::default()));
+        Self::start(server_port, State::default())
+    }
+
+    /// Adds 20 ms each way, and keeps the round trips.
+    pub fn distant(server_port: u16) -> Self {
+        Self::start(server_port, State { delay: Duration::from_millis(20), ..State::default() })
+    }
+
+    /// What clients have sent in each round trip since the last call, if they connect one at a time.
+    pub fn take_round_trips(&self) -> Vec<Vec<u8>> {
+        std::mem::take(&mut self.state.round_trips.lock().unwrap())
+    }
+
+    fn start(server_port: u16, state: State) -> Self {
+        let (listener, state) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(state));
         let proxy = Self { port: listener.local_addr().unwrap().port(), state: state.clone() };
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
@@ -80,16 +98,36 @@ impl Proxy {
     }
 }
 
+impl State {
+    /// Also returns what `on_arrival` said before the delay.
+    fn read<T>(&self, mut from: &TcpStream, buffer: &mut [u8], on_arrival: impl Fn() -> T) -> Option<(usize, T)> {
+        from.peek(buffer).ok()?;
+        let said = on_arrival();
+        thread::sleep(self.delay);
+        from.read(buffer).ok().filter(|length| *length > 0).map(|length| (length, said))
+    }
+
+    fn keep(&self, sent: &[u8], follows_answer: bool) {
+        let mut round_trips = self.round_trips.lock().unwrap();
+        match round_trips.last_mut() {
+            _ if self.delay.is_zero() => {}
+            Some(last) if !follows_answer => last.extend(sent),
+            _ => round_trips.push(sent.to_vec()),
+        }
+    }
+}
+
 fn relay(mut client: &TcpStream, mut server: &TcpStream, state: &State) {
     state.most_open.fetch_max(state.open.fetch_add(1, SeqCst) + 1, SeqCst);
     [client, server].iter().for_each(|socket| socket.set_nodelay(true).unwrap());
     let silences = state.silences.load(SeqCst);
     let is_silent = move || state.silences.load(SeqCst) != silences;
-    let is_deaf = &AtomicBool::new(false);
+    let (is_deaf, has_answered) = (&AtomicBool::new(false), &AtomicBool::new(true));
     thread::scope(|scope| {
         scope.spawn(move || {
             let mut buffer = [0; 16 << 10];
-            while let Ok(length @ 1..) = server.read(&mut buffer) {
+            while let Some((length, ())) = state.read(server, &mut buffer, || ()) {
+                has_answered.store(true, SeqCst);
                 if !is_deaf.load(SeqCst) && !is_silent() {
                     let _ = client.write_all(&buffer[..length]);
                 }
@@ -98,7 +136,9 @@ fn relay(mut client: &TcpStream, mut server: &TcpStream, state: &State) {
             let _ = client.shutdown(Shutdown::Both);
         });
         let mut buffer = [0; 16 << 10];
-        while let Ok(length @ 1..) = client.read(&mut buffer) {
+        while let Some((length, follows_answer)) = state.read(client, &mut buffer, || has_answered.swap(false, SeqCst))
+        {
+            state.keep(&buffer[..length], follows_answer);
             let sent = &buffer[..if is_silent() { 0 } else { length }];
             let cut = state
                 .cut_after

@@ -39,7 +39,7 @@ impl Runner<'_> {
     /// When the task is stopped this is dropped, with the batch in flight still in doubt.
     pub async fn run_script(&mut self) -> Result<(), Failure> {
         let work = &self.task.work;
-        if !work.read_only {
+        if !work.read_only && self.task.predecessor.is_some() {
             stop::take_over(self.connection, self.task).await?;
         }
         if work.is_one_transaction() {

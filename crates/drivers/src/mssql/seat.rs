@@ -168,10 +168,15 @@ impl Session for Seat {
 
 /// Makes the session ready for a script, in one round trip. Returns its database, as the server names it.
 async fn enter(connection: &mut Connection, task: &Task, first: &str) -> Result<String, Failure> {
-    let guard = if task.work.read_only { read_only::GUARD } else { "" };
+    let last = match task.predecessor {
+        _ if task.work.read_only => read_only::GUARD.to_owned(),
+        None => stop::take_mark(task),
+        // It may have to wait for the mark, for longer than a login may take.
+        Some(_) => String::new(),
+    };
     let wait = task.work.lock_timeout_in(Duration::from_millis(1));
     let wait = wait.map(|milliseconds| format!(" set lock_timeout {milliseconds};")).unwrap_or_default();
-    let sql = format!("{first}{OPTIONS}{wait} select cast(db_name() as nvarchar(128)); {guard}");
+    let sql = format!("{first}{OPTIONS}{wait} select cast(db_name() as nvarchar(128)); {last}");
     let late = |_| Failure::new(Cause::DatabaseUnavailable, "the server took the login, and then gave no answer");
     let row = timeout(CONNECT_TIMEOUT, connection.query(&sql)).await.map_err(late)??.pop();
     if task.work.read_only {

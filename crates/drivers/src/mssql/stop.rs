@@ -80,18 +80,18 @@ pub async fn end_agent(connection: &mut Connection, agent: &AgentId) -> Result<(
     Ok(())
 }
 
-/// Marks the session as at work on its task. After a lost contact, it first ends the others that have the mark.
+/// Marks the session as at work on its task. The server shows 32 characters of a lock's name.
+pub fn take_mark(task: &Task) -> String {
+    format!("exec sp_getapplock '{}', 'Shared', 'Session'", Mark::of(task))
+}
+
+/// After a lost contact, takes the mark and ends the others that have it.
 ///
 /// To see or kill a session takes rights that a job's login often lacks. The mark is an application lock, which any
 /// login can wait for, so such a login is safe too.
 pub async fn take_over(connection: &mut Connection, task: &Task) -> Result<(), Failure> {
-    // The server shows 32 characters of a lock's name.
-    let mark = Mark::of(task);
-    let lock = format!("exec sp_getapplock '{mark}', 'Shared', 'Session'");
+    let (mark, lock) = (Mark::of(task), take_mark(task));
     connection.query(&lock).await?;
-    if task.predecessor.is_none() {
-        return Ok(());
-    }
     let holders = if connection.announces_transactions { FELLOW_HOLDERS } else { FELLOW_HOLDERS_ON_BABELFISH };
     let holders = holders.replace("$mark", &mark.to_string());
     let kill = kill_all(&format!("program_name like 'sqlfleet %' and session_id in ({holders})"));

@@ -9,6 +9,9 @@ use crate::exactly_once::Target;
 use crate::receipts::TABLE;
 use crate::task::Recorder;
 
+/// Without autocommit, what a procedure writes after ending the transaction still waits for a commit. If this
+/// machine vanishes between two statements, the server must soon give up the script's locks.
+const BEGIN: &str = "set autocommit = 0, completion_type = 0, wait_timeout = 60; start transaction";
 const RESTORE: &str = "set names utf8mb4, sql_select_limit = default, completion_type = 0";
 const NO_SUCH_SAVEPOINT: &str = "1305";
 
@@ -41,10 +44,12 @@ impl Target for Runner<'_> {
         Ok(tables.is_empty())
     }
 
-    /// Without autocommit, what a procedure writes after ending the transaction still waits for a commit. If this
-    /// machine vanishes between two statements, the server must soon give up the script's locks.
     async fn begin(&mut self) -> Result<(), Failure> {
-        self.query("set autocommit = 0, completion_type = 0, wait_timeout = 60; start transaction").await.map(drop)
+        self.query(BEGIN).await.map(drop)
+    }
+
+    async fn begin_with(&mut self, sql: &str) -> Result<(), Failure> {
+        self.query(&format!("{BEGIN}; {sql}")).await.map(drop)
     }
 
     fn may_escape(&self, statement: &Statement) -> bool {
@@ -74,6 +79,10 @@ impl Target for Runner<'_> {
 
     async fn restore(&mut self) -> Result<(), Failure> {
         self.query(RESTORE).await.map(drop)
+    }
+
+    async fn restore_with(&mut self, write: &str, read: &str) -> Result<Vec<String>, Failure> {
+        self.query(&format!("{RESTORE}; {write}; {read}")).await
     }
 
     async fn commit(&mut self) -> Result<(), Failure> {

@@ -45,6 +45,7 @@ pub struct Connection {
     resetting: usize,
     /// Whether those begin with a rollback.
     rolls_back: bool,
+    has_said_goodbye: bool,
 }
 
 impl Connection {
@@ -64,6 +65,7 @@ impl Connection {
             unanswered: 0,
             resetting: 0,
             rolls_back: false,
+            has_said_goodbye: false,
         }
     }
 
@@ -89,8 +91,8 @@ impl Connection {
     }
 
     /// Queues a reset. Behind a script's last statement, it costs the server no waking of its own.
-    pub fn send_reset(&mut self) -> Result<(), Failure> {
-        self.rolls_back = self.in_transaction;
+    pub fn send_reset(&mut self, is_guarded: bool) -> Result<(), Failure> {
+        self.rolls_back = self.in_transaction || is_guarded;
         if self.rolls_back {
             self.send("rollback")?;
         }
@@ -98,10 +100,17 @@ impl Connection {
         self.send("discard all")
     }
 
+    /// Queues the session's end. Behind a script's last statement, it costs no round trip of its own.
+    pub fn send_goodbye(&mut self) {
+        if !std::mem::replace(&mut self.has_said_goodbye, true) {
+            frontend::terminate(&mut self.wire.outbox);
+        }
+    }
+
     /// Sees to it that a reset is on its way, so that an idle session holds nothing. It doesn't wait for the answer.
     pub async fn reset(&mut self) -> Result<(), Failure> {
         if self.resetting == 0 || (self.in_transaction && !self.rolls_back) {
-            self.send_reset()?;
+            self.send_reset(false)?;
         }
         self.wire.flush().await.map_err(lost)
     }
@@ -205,7 +214,7 @@ impl Connection {
             // It can fail only on a NUL in the text.
             let _ = frontend::copy_fail("sqlfleet gave up on these rows", &mut self.wire.outbox);
         }
-        frontend::terminate(&mut self.wire.outbox);
+        self.send_goodbye();
         self.wait_until_closed().await;
     }
 

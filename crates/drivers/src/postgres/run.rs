@@ -1,5 +1,7 @@
 //! Runs a script on one database, as psql would with `ON_ERROR_STOP`.
 
+use std::borrow::Cow;
+
 use postgres_protocol::message::backend::Message;
 use postgres_protocol::message::frontend;
 use sqlfleet_core::failure::{Cause, Failure};
@@ -20,8 +22,16 @@ pub struct Runner<'a> {
     pub connection: &'a mut Connection,
     pub task: &'a Task,
     pub recorder: &'a mut Recorder,
-    /// Whether the session is to be kept.
-    pub resets_at_end: bool,
+    /// Goes before the first statement, in the same query.
+    pub lead: String,
+    pub afterwards: Afterwards,
+}
+
+/// What is sent behind the script's last statement, without waiting for its answer.
+pub enum Afterwards {
+    Nothing,
+    Reset,
+    Goodbye,
 }
 
 /// What the server has said of one statement so far.
@@ -86,9 +96,18 @@ impl Runner<'_> {
         let rendered = self.task.render(statement);
         self.check_server_reads_it_as_we_did(&rendered).await?;
         self.recorder.effects.sending(statement.kind);
-        self.connection.send(&rendered.sql)?;
-        if self.resets_at_end && self.is_last_word(statement, &rendered) {
-            self.connection.send_reset()?;
+        let lead = std::mem::take(&mut self.lead);
+        self.connection.send(&if lead.is_empty() {
+            Cow::from(&*rendered.sql)
+        } else {
+            Cow::from(lead.clone() + &rendered.sql)
+        })?;
+        match self.afterwards {
+            Afterwards::Reset if self.is_last_word(statement, &rendered) => {
+                self.connection.send_reset(self.task.work.read_only)?
+            }
+            Afterwards::Goodbye if self.is_last_word(statement, &rendered) => self.connection.send_goodbye(),
+            _ => {}
         }
         // If this fails, the answer says why.
         let _ = self.connection.wire.flush().await;
@@ -102,7 +121,8 @@ impl Runner<'_> {
                 message => answer.take(message, statement, self.recorder)?,
             }
         }
-        if let Some(error) = answer.error {
+        if let Some(mut error) = answer.error {
+            error.position = error.position.map(|position| position.saturating_sub(lead.chars().count()));
             return Err(self.failure(error, statement.kind, &rendered));
         }
         self.recorder.effects.succeeded(statement.kind, self.connection.in_transaction);

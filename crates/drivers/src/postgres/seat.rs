@@ -7,7 +7,8 @@ use async_trait::async_trait;
 use sqlfleet_core::failure::{Cause, Failure};
 
 use super::connection::Connection;
-use super::run::Runner;
+use super::run::{Afterwards, Runner};
+use super::setup::Entry;
 use super::{Route, Server, setup, stop};
 use crate::mark::Mark;
 use crate::net::within_connect_timeout;
@@ -27,9 +28,6 @@ struct Idle {
     /// Its reset has been sent, and the answer is yet to be read.
     connection: Connection,
 }
-
-/// Whether the session is in its target, or why it can't be.
-type Entry = Result<(), Failure>;
 
 impl Seat {
     pub fn new(server: Arc<Server>) -> Self {
@@ -67,6 +65,16 @@ impl Seat {
         task.keep_open && !task.stop.is_cancelled() && self.server.route.get() != Some(&Route::Pooler)
     }
 
+    fn afterwards(&self, task: &Task) -> Afterwards {
+        // A pooler would hang up at once, and a server on Windows may drop what it has yet to send.
+        let answers_before_goodbye = self.server.route.get() == Some(&Route::Direct { watches_client: true });
+        match self.may_keep(task) {
+            true => Afterwards::Reset,
+            false if answers_before_goodbye => Afterwards::Goodbye,
+            false => Afterwards::Nothing,
+        }
+    }
+
     async fn release(&mut self, mut connection: Connection, task: Task, result: &Result<(), Failure>) {
         // After a failover, the same name may lead a new connection to a server that takes writes.
         let is_suspect = result
@@ -84,12 +92,13 @@ impl Seat {
         connection: &mut Connection,
         task: &Task,
         recorder: &mut Recorder,
+        lead: String,
     ) -> Result<(), Failure> {
         recorder.contact = Contact::Kept;
         let _busy = task.meter.start();
         let key = connection.key;
         let mut runner =
-            Runner { server: &self.server, connection, task, recorder, resets_at_end: self.may_keep(task) };
+            Runner { server: &self.server, connection, task, recorder, lead, afterwards: self.afterwards(task) };
         let answered = tokio::select! {
             biased;
             result = runner.run_script() => Some(result),
@@ -110,13 +119,14 @@ impl Seat {
 impl Session for Seat {
     async fn run(&mut self, task: Task) -> Report {
         let mut recorder = Recorder::new(&task.work);
-        let (mut connection, mut result) = match task.unless_stopped(self.open(&task)).await {
+        let (mut connection, entry) = match task.unless_stopped(self.open(&task)).await {
             Ok(opened) => opened,
             Err(failure) => return recorder.finish(Err(failure)),
         };
-        if result.is_ok() {
-            result = self.run_script(&mut connection, &task, &mut recorder).await;
-        }
+        let result = match entry {
+            Ok(lead) => self.run_script(&mut connection, &task, &mut recorder, lead).await,
+            Err(failure) => Err(failure),
+        };
         let key = connection.key;
         crate::stop::after_loss(&result, || stop::end_session(&self.server, &task, key)).await;
         self.release(connection, task, &result).await;

@@ -15,8 +15,11 @@ use crate::output::quote;
 const READ_ONLY_GUARD: &str =
     "begin read only; set local datestyle = iso; set local extra_float_digits = 3; set local bytea_output = hex;";
 
-/// On a kept connection, this may leave one answer for the runner to pass over.
-pub async fn enter(server: &Server, connection: &mut Connection, task: &Task, was_kept: bool) -> Result<(), Failure> {
+/// The SQL that must lead the script's first statement, or why the session can't be in its target.
+pub type Entry = Result<String, Failure>;
+
+/// This may leave one answer for the runner to pass over.
+pub async fn enter(server: &Server, connection: &mut Connection, task: &Task, was_kept: bool) -> Entry {
     let work = &task.work;
     if !work.read_only {
         server.check_session_is_ours()?;
@@ -25,15 +28,18 @@ pub async fn enter(server: &Server, connection: &mut Connection, task: &Task, wa
     let sql = format!("{guard}{}", settings(server, connection, task));
     if let Some(schema) = &task.schema {
         let found = connection.query(&format!("{sql} select pg_catalog.current_schema()")).await?;
-        return if found == [[schema.as_str()]] { Ok(()) } else { Err(missing_schema(schema)) };
+        return if found == [[schema.as_str()]] { Ok(String::new()) } else { Err(missing_schema(schema)) };
     }
     // Only an answer proves that a kept connection lives, and so that the first statement's fate will be known.
-    let needs_answer = work.read_only || (was_kept && !work.repeatable);
-    match (needs_answer, sql.is_empty()) {
-        (true, _) => connection.query(&sql).await.map(drop),
-        (false, false) => connection.send(&sql),
-        (false, true) => Ok(()),
+    if was_kept && (work.read_only || !work.repeatable) {
+        connection.query(&sql).await?;
+    } else if work.read_only {
+        // In a query of its own, a guard that failed would leave the statement behind it free to write.
+        return Ok(sql);
+    } else if !sql.is_empty() {
+        connection.send(&sql)?;
     }
+    Ok(String::new())
 }
 
 /// What the task needs and the login didn't set, which a reset therefore undoes.

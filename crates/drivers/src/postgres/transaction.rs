@@ -9,6 +9,9 @@ use crate::output::quote;
 use crate::receipts::TABLE;
 use crate::task::Recorder;
 
+/// If this machine vanishes between two statements, the server must soon give up the script's locks.
+const BEGIN: &str = "begin; set local idle_in_transaction_session_timeout = '60s'";
+
 /// Deferred triggers fire first, while the script's role and search path still hold. History says that the script has
 /// run once the commit returns, so that must not return early.
 const RESTORE: &str = "
@@ -33,9 +36,12 @@ impl Target for Runner<'_> {
         Ok(self.connection.query(sql).await?.concat())
     }
 
-    /// If this machine vanishes between two statements, the server must soon give up the script's locks.
     async fn begin(&mut self) -> Result<(), Failure> {
-        self.query("begin; set local idle_in_transaction_session_timeout = '60s'").await.map(drop)
+        self.query(BEGIN).await.map(drop)
+    }
+
+    async fn begin_with(&mut self, sql: &str) -> Result<(), Failure> {
+        self.query(&format!("{BEGIN}; {sql}")).await.map(drop)
     }
 
     async fn run(&mut self, statement: &Statement) -> Result<(), Failure> {
@@ -49,6 +55,11 @@ impl Target for Runner<'_> {
     async fn restore(&mut self) -> Result<(), Failure> {
         self.speak_utf8().await?;
         self.query(RESTORE).await.map(drop)
+    }
+
+    async fn restore_with(&mut self, write: &str, read: &str) -> Result<Vec<String>, Failure> {
+        self.speak_utf8().await?;
+        self.query(&format!("{RESTORE}; {write}; {read}")).await
     }
 
     async fn commit(&mut self) -> Result<(), Failure> {
