@@ -10,6 +10,7 @@ use sqlfleet_core::access::Caller;
 use sqlfleet_core::definitions::{Change, Definitions, Job, changes};
 use sqlfleet_store::{Saved, StoreError};
 
+use super::group_change::Unchanged;
 use super::problems::Problems;
 use super::read::{self, Draft};
 use super::{
@@ -23,6 +24,8 @@ const MOST_TRIES: usize = 20;
 /// After this a diff is still right, but may be longer than needed.
 const DIFF_PATIENCE: Duration = Duration::from_millis(200);
 const CONTEXT_LINES: usize = 2;
+/// So many of a group's unchanged members are enough for the context, and to keep two hunks apart.
+pub(super) const MARGIN: usize = CONTEXT_LINES + 1;
 
 #[derive(Clone, Copy, Default)]
 pub struct ApplyOptions {
@@ -195,9 +198,10 @@ fn differences(saved: &Saved, wanted: &Definitions, warnings: &mut Vec<String>) 
     let endpoints = changes(&before.private_endpoints, &after.private_endpoints);
     all.extend(endpoints.map(|it| describe(Kind::PrivateEndpoint, &it, export::private_endpoint)));
     all.extend(changes(&before.servers, &after.servers).map(|it| describe(Kind::Server, &it, export::server)));
-    all.extend(
-        changes(&before.target_groups, &after.target_groups).map(|it| describe(Kind::TargetGroup, &it, export::group)),
-    );
+    for change in changes(&before.target_groups, &after.target_groups) {
+        let unchanged = Unchanged::between(change.before, change.after);
+        all.push(describe(Kind::TargetGroup, &change, |group| export::group(&unchanged.leave_out(group, MARGIN))));
+    }
     let Definitions { capacities, workspaces, .. } = &saved.definitions;
     all.extend(changes(capacities, &wanted.capacities).map(|it| describe(Kind::Capacity, &it, export::capacity)));
     all.extend(changes(workspaces, &wanted.workspaces).map(|it| describe(Kind::Workspace, &it, export::workspace)));
@@ -218,7 +222,7 @@ fn differences(saved: &Saved, wanted: &Definitions, warnings: &mut Vec<String>) 
     all
 }
 
-fn describe<T>(kind: Kind, change: &Change<'_, T>, export: fn(&T) -> Document) -> Difference {
+fn describe<T>(kind: Kind, change: &Change<'_, T>, export: impl Fn(&T) -> Document) -> Difference {
     let action = match (change.before, change.after) {
         (None, _) => Action::Create,
         (_, None) => Action::Delete,

@@ -9,9 +9,10 @@ use std::time::{Duration, Instant};
 
 use secrecy::{ExposeSecret, SecretString};
 use sqlfleet_core::access::Caller;
-use sqlfleet_core::definitions::{Definitions, Job, Registry, changes, folded, spelling};
+use sqlfleet_core::definitions::{Definitions, Job, Registry, TargetGroup, changes, folded, spelling};
 use sqlfleet_store::{Saved, Store, StoreError};
 
+use super::group_change::Unchanged;
 use super::problems::Problems;
 use super::read::{self, Draft};
 use super::{Applied, ApplyError, Difference, Document, FleetFile, apply, export, in_use, rights};
@@ -129,7 +130,12 @@ impl Edit<'_> {
         Ok(())
     }
 
-    fn changed_as_a_file(&self) -> FleetFile {
+    fn changed_groups(&self) -> Vec<(&str, &TargetGroup, Unchanged)> {
+        let changes = changes(&self.saved.definitions.registry.target_groups, &self.wanted.registry.target_groups);
+        changes.filter_map(|it| Some((it.name, it.after?, Unchanged::between(it.before, it.after)))).collect()
+    }
+
+    fn changed_as_a_file(&self, groups: &[(&str, &TargetGroup, Unchanged)]) -> FleetFile {
         fn changed<T: PartialEq>(
             before: &BTreeMap<String, T>,
             after: &BTreeMap<String, T>,
@@ -147,10 +153,13 @@ impl Edit<'_> {
             credentials.retain(|(other, _)| other != name);
             credentials.push((name.clone(), Document::Map(entries)));
         }
+        let groups = groups
+            .iter()
+            .map(|(name, group, unchanged)| (name.to_string(), export::group(&unchanged.leave_out(group, 0))));
         let sections = [
             ("credentials", credentials),
             ("servers", changed(&before.servers, &after.servers, export::server)),
-            ("target_groups", changed(&before.target_groups, &after.target_groups, export::group)),
+            ("target_groups", groups.collect()),
             ("jobs", changed(&self.saved.definitions.jobs, &self.wanted.jobs, export::job)),
         ];
         let root = Document::map(sections.map(|(key, entries)| (key, Some(Document::Map(entries))))).into();
@@ -168,8 +177,10 @@ impl Edit<'_> {
         self.load_dependents()?;
         self.load_chains()?;
         in_use::check(&self.saved.definitions.registry, &self.wanted).map_err(Problem::conflict)?;
-        let (file, problems) = (self.changed_as_a_file(), Problems::default());
+        let groups = self.changed_groups();
+        let (file, problems) = (self.changed_as_a_file(&groups), Problems::default());
         let mut draft = read::read(&file, &self.wanted, false, &problems);
+        groups.into_iter().for_each(|(name, group, unchanged)| unchanged.put_back(&mut draft, name, group));
         apply::check(&file, &draft, problems).map_err(|invalid| {
             Problem::invalid(Vec::from_iter(invalid.problems.into_iter().map(|problem| problem.message)).join(". "))
         })?;

@@ -26,6 +26,7 @@ mod export;
 mod export_alerts;
 mod export_rollouts;
 mod field;
+mod group_change;
 mod in_use;
 mod login_checks;
 mod problems;

@@ -42,7 +42,11 @@ impl Operation for GetDefinition {
     const ROUTE: Route = Route::new(Method::Get, "/v1/fleet/{section}/{name}", Role::Reader);
 
     fn run(self, call: &Call<'_>) -> Result<Definition, Problem> {
-        let mut saved = call.service.store.saved()?.definitions;
+        let mut saved = call.service.store.saved_without_jobs()?;
+        if let Editable::Jobs = self.section {
+            call.service.store.load_job(&mut saved, &self.name)?;
+        }
+        let mut saved = saved.definitions;
         saved.jobs.retain(|_, job| call.caller.may_use(&job.workspace));
         let missing = || Problem::not_found(format_args!("no {} is named {:?}", self.section.kind(), self.name));
         let (name, document) = self.section.find(&saved, &self.name).ok_or_else(missing)?;

@@ -36,7 +36,7 @@ enum Owner {
     Execution,
 }
 
-/// Unseen columns of [`JOB_EXECUTIONS`], which have indexes.
+/// Unseen columns, which have indexes. Each view with a job's name has the first, and [`JOB_EXECUTIONS`] has all.
 pub const FOLDED_JOB_NAME: &str = "folded_name";
 pub const EXECUTION_KEY: &str = "execution_key";
 pub const EXECUTION_END: &str = "execution_end_time";
@@ -92,6 +92,8 @@ pub const EXECUTION_HEADS: View = View {
     ..JOB_EXECUTIONS
 };
 
+const WITH_FOLDED_NAME: &str =
+    "join (select name as saved_name, folded_name from saved_jobs) as names on saved_name = job_name";
 const NO_TEXT: &str = "cast(null as text)";
 
 #[rustfmt::skip]
@@ -143,7 +145,8 @@ const fn public(
     columns: &'static [(&'static str, Kind)],
     owner: Owner,
 ) -> View {
-    View { schema: "jobs", name, columns, from, stored: &[], owner }
+    let stored: &[_] = if let Owner::Job = owner { &[(FOLDED_JOB_NAME, FOLDED_JOB_NAME)] } else { &[] };
+    View { schema: "jobs", name, columns, from, stored, owner }
 }
 
 impl View {
@@ -174,6 +177,8 @@ impl View {
                 format!("where job_name in (select name from saved_jobs where lower(workspace) in ({list}))")
             }
         };
-        flavor.expand(&format!("{} as not materialized (select {columns} from {} {filter})", self.alias(), self.from))
+        let (alias, from, join) =
+            (self.alias(), self.from, if self.owner == Owner::Job { WITH_FOLDED_NAME } else { "" });
+        flavor.expand(&format!("{alias} as not materialized (select {columns} from {from} {join} {filter})"))
     }
 }

@@ -14,7 +14,7 @@ mod secret;
 mod servers;
 mod target_groups;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 
 use secrecy::SecretString;
@@ -102,16 +102,15 @@ impl Reader<'_> {
         if let Some(blank) = section.filter(|section| self.prune && section.is_null() && !saved.is_empty()) {
             blank.refuse::<()>("it has no value, as in a file that was cut short; to delete them all, write {}");
         }
-        let mut merged = if self.prune { BTreeMap::new() } else { saved.clone() };
-        let mut names = Names::of(merged.keys());
         let entries = self.named_entries(section, saved);
+        let given = HashSet::<_>::from_iter(entries.iter().map(|(name, _)| name));
+        let kept = saved.iter().filter(|(name, _)| !self.prune && !given.contains(name));
+        let mut merged = BTreeMap::from_iter(kept.map(|(name, it)| (name.clone(), it.clone())));
+        let mut names = Names::of(merged.keys());
         entries.iter().for_each(|(name, _)| names.add(name));
         self.names.insert(kind, names);
         for (name, field) in entries {
-            match read(self, &name, field) {
-                Some(definition) => merged.insert(name, definition),
-                None => merged.remove(&name),
-            };
+            merged.extend(read(self, &name, field).map(|definition| (name, definition)));
         }
         merged
     }
