@@ -187,6 +187,13 @@ impl Store {
         self.read(|tx| load(tx, key))
     }
 
+    /// One step, counted from 0, with its execution's workspace. It reads no other step, and counts no targets.
+    pub fn find_step(&self, execution: Uuid, position: u32) -> Result<Option<(StepKey, String)>> {
+        let sql = "select step_key, workspace from executions join step_executions using (execution_key)
+                   where id = $1 order by step_id limit 1 offset $2";
+        Ok(self.read(|tx| tx.all(sql, params![execution, position], |row| Ok((row.get()?, row.get()?))))?.pop())
+    }
+
     /// By its id, or the start of it.
     pub fn find_execution(&self, reference: &str) -> Result<Execution> {
         let prefix = reference.trim().to_ascii_lowercase();

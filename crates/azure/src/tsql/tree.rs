@@ -195,6 +195,15 @@ impl Node {
         Self::new(op, operands, Type::Condition)
     }
 
+    /// A filter, taken apart at each `AND`.
+    pub fn conditions(filter: Option<&Self>) -> Vec<Self> {
+        let (mut rest, mut conditions) = (Vec::from_iter(filter), Vec::new());
+        while let Some(node) = rest.pop() {
+            if node.op == Op::And { rest.extend(node.operands.iter().rev()) } else { conditions.push(node.clone()) }
+        }
+        conditions
+    }
+
     /// Leaves a NULL in its place.
     pub fn take(&mut self) -> Self {
         std::mem::replace(self, Self::constant(Value::Null))
@@ -229,13 +238,8 @@ impl Node {
 }
 
 impl Query {
-    /// Its filter, taken apart at each `AND`.
     pub fn conditions(&self) -> Vec<Node> {
-        let (mut rest, mut conditions) = (Vec::from_iter(&self.filter), Vec::new());
-        while let Some(node) = rest.pop() {
-            if node.op == Op::And { rest.extend(node.operands.iter().rev()) } else { conditions.push(node.clone()) }
-        }
-        conditions
+        Node::conditions(self.filter.as_ref())
     }
 
     /// How many rows it takes, and how many it skips first, once both are constants.

@@ -26,9 +26,13 @@ impl Exclude {
     }
 
     /// A file also goes by its name without the extension, which is how people name a tenant.
-    pub fn matches_name(&self, database: &str, is_file: bool) -> bool {
+    pub fn spellings(database: &str, is_file: bool) -> impl Iterator<Item = &str> {
         let stem = database.rsplit_once('.').filter(|_| is_file).map(|(stem, _)| stem);
-        self.databases.matches(database) || stem.is_some_and(|stem| self.databases.matches(stem))
+        stem.into_iter().chain([database])
+    }
+
+    pub fn matches_name(&self, database: &str, is_file: bool) -> bool {
+        Self::spellings(database, is_file).any(|name| self.databases.matches(name))
     }
 }
 

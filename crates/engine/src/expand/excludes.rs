@@ -18,27 +18,37 @@ pub struct Excludes<'a> {
 impl<'a> Excludes<'a> {
     pub fn apply(fleet: &Fleet, rules: &'a [Exclude], servers: &[PlannedServer], candidates: &'a [Candidate]) -> Self {
         let mut excludes = Self { excluded: HashMap::new(), idle: Vec::new() };
+        let names = |candidate: &'a Candidate| {
+            let place = &servers[candidate.server].place;
+            let ((database, schema), is_file) =
+                (place.split(&candidate.name), matches!(place.address, Address::Folder(_)));
+            let names = [candidate.name.as_str(), database].into_iter().chain(schema);
+            names.flat_map(move |name| Exclude::spellings(name, is_file))
+        };
+        let (mut by_name, mut ids) = (HashMap::<_, Vec<_>>::new(), HashSet::new());
+        for candidate in candidates.iter().take_while(|_| !rules.is_empty()) {
+            names(candidate).for_each(|name| by_name.entry(name).or_default().push(candidate));
+            ids.insert(&candidate.id);
+        }
         for rule in rules {
             let addresses = rule.server.as_ref().map(|server| addresses(fleet, server));
             let identities: Option<HashSet<String>> = addresses
                 .as_ref()
                 .map(|addresses| addresses.iter().map(|address| address.identity(fleet.machine())).collect());
-            let named: HashSet<DatabaseId> = (addresses.iter().flatten())
-                .filter_map(|address| Some(fleet.identify(address, rule.databases.as_name()?)))
-                .collect();
-            let matches = |candidate: &&Candidate| {
-                let PlannedServer { place, identity, .. } = &servers[candidate.server];
-                let ((database, schema), is_file) =
-                    (place.split(&candidate.name), matches!(place.address, Address::Folder(_)));
-                let mut names = [candidate.name.as_str(), database].into_iter().chain(schema);
-                let on_its_server = identities.as_ref().is_none_or(|identities| identities.contains(identity));
-                (on_its_server && names.any(|name| rule.matches_name(name, is_file))) || named.contains(&candidate.id)
+            let mut matched = match rule.databases.as_name() {
+                Some(name) => by_name.get(name).cloned().unwrap_or_default(),
+                None => {
+                    Vec::from_iter(candidates.iter().filter(|it| names(it).any(|name| rule.databases.matches(name))))
+                }
             };
-            let mut matched = candidates.iter().filter(matches).peekable();
-            if matched.peek().is_none() {
+            matched.retain(|it| identities.as_ref().is_none_or(|own| own.contains(&servers[it.server].identity)));
+            let named = (addresses.iter().flatten())
+                .filter_map(|address| ids.get(&fleet.identify(address, rule.databases.as_name()?)).copied());
+            let matched = Vec::from_iter(matched.into_iter().map(|candidate| &candidate.id).chain(named));
+            if matched.is_empty() {
                 excludes.idle.push(rule.clone());
             }
-            excludes.excluded.extend(matched.map(|candidate| (&candidate.id, rule)));
+            excludes.excluded.extend(matched.into_iter().map(|id| (id, rule)));
         }
         excludes
     }

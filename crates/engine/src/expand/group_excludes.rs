@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use sqlfleet_core::definitions::Databases;
-use sqlfleet_core::target::{Address, Pattern};
+use sqlfleet_core::target::{Address, Exclude, Pattern};
 
 use super::members::Rule;
 use crate::Fleet;
@@ -81,6 +81,5 @@ impl<'a> GroupExcludes<'a> {
 }
 
 fn spellings_of<'a>(address: &Address, name: &'a str) -> impl Iterator<Item = &'a str> {
-    let stem = name.rsplit_once('.').filter(|_| matches!(address, Address::Folder(_))).map(|(stem, _)| stem);
-    stem.into_iter().chain([name])
+    Exclude::spellings(name, matches!(address, Address::Folder(_)))
 }

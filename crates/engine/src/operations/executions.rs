@@ -26,6 +26,17 @@ impl Call<'_> {
         found.ok_or_else(|| StoreError::NoSuchExecution(reference.to_owned()))
     }
 
+    /// For requests that come once for each step and page.
+    pub(super) fn step(&self, reference: &str, number: Option<u32>) -> Result<StepKey, Problem> {
+        if let (Ok(id), Some(position)) = (reference.parse(), number.unwrap_or(1).checked_sub(1))
+            && let Some((step, workspace)) = self.service.store.find_step(id, position)?
+            && self.caller.may_use(&workspace)
+        {
+            return Ok(step);
+        }
+        step_of(&self.execution(reference)?, number)
+    }
+
     /// For a start that is sent a second time.
     pub(super) fn started_before(
         &self,
@@ -173,7 +184,7 @@ impl Operation for ListTargets {
 
     fn run(self, call: &Call<'_>) -> Result<Page<Target>, Problem> {
         let (after, size) = (numbered(self.cursor.as_deref())?.unwrap_or(0), page_size(self.limit, 1000)? as i64);
-        let step = step_of(&call.execution(&self.id)?, self.step)?;
+        let step = call.step(&self.id, self.step)?;
         let (filter, mut items) = (if self.failed { Filter::NotSucceeded } else { Filter::All }, Vec::new());
         let has_more = call
             .service

@@ -109,7 +109,7 @@ impl Operation for GetTarget {
     const ROUTE: Route = Route::new(Method::Get, "/v1/executions/{id}/targets/{place}", Role::Reader);
 
     fn run(self, call: &Call<'_>) -> Result<Target, Problem> {
-        let (step, place, mut found) = (step_of(&call.execution(&self.id)?, self.step)?, i64::from(self.place), None);
+        let (step, place, mut found) = (call.step(&self.id, self.step)?, i64::from(self.place), None);
         call.service.store.for_some_targets(step, Filter::All, place - 1..place, |it| found = Some(it.into()))?;
         found.ok_or_else(|| Problem::not_found(format_args!("the step has no target at place {place}")))
     }

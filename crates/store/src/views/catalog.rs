@@ -92,8 +92,9 @@ pub const EXECUTION_HEADS: View = View {
     ..JOB_EXECUTIONS
 };
 
-const WITH_FOLDED_NAME: &str =
-    "join (select name as saved_name, folded_name from saved_jobs) as names on saved_name = job_name";
+/// A job's name and id in the forms that have indexes.
+const WITH_JOB_KEYS: &str =
+    "join (select name as saved_name, id as saved_id, folded_name from saved_jobs) as names on saved_name = job_name";
 const NO_TEXT: &str = "cast(null as text)";
 
 #[rustfmt::skip]
@@ -145,7 +146,8 @@ const fn public(
     columns: &'static [(&'static str, Kind)],
     owner: Owner,
 ) -> View {
-    let stored: &[_] = if let Owner::Job = owner { &[(FOLDED_JOB_NAME, FOLDED_JOB_NAME)] } else { &[] };
+    let stored: &[_] =
+        if let Owner::Job = owner { &[(FOLDED_JOB_NAME, FOLDED_JOB_NAME), ("job_id", "saved_id")] } else { &[] };
     View { schema: "jobs", name, columns, from, stored, owner }
 }
 
@@ -177,8 +179,7 @@ impl View {
                 format!("where job_name in (select name from saved_jobs where lower(workspace) in ({list}))")
             }
         };
-        let (alias, from, join) =
-            (self.alias(), self.from, if self.owner == Owner::Job { WITH_FOLDED_NAME } else { "" });
+        let (alias, from, join) = (self.alias(), self.from, if self.owner == Owner::Job { WITH_JOB_KEYS } else { "" });
         flavor.expand(&format!("{alias} as not materialized (select {columns} from {from} {join} {filter})"))
     }
 }

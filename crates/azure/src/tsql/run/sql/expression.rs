@@ -72,7 +72,12 @@ impl Writer {
 
     /// The form in which it is compared, grouped and sorted.
     pub(super) fn key(&mut self, node: &Node) -> Result<String> {
-        self.node(node).map(|sql| self.as_key(sql, node.of_type))
+        match &node.op {
+            Op::Column(source, name) if self.stored_keys.contains(&(*source, name.clone())) => {
+                Ok(format!("s{source}.{name}_key"))
+            }
+            _ => self.node(node).map(|sql| self.as_key(sql, node.of_type)),
+        }
     }
 
     fn as_key(&self, sql: String, of_type: Type) -> String {
@@ -83,17 +88,21 @@ impl Writer {
         }
     }
 
-    /// Of what is compared with each other. A job's name is stored folded too, with an index.
-    fn keys(&mut self, nodes: &[Node]) -> Result<Vec<String>> {
-        let stored = |node: &Node| match &node.op {
+    /// A job's name is stored folded too, with an index.
+    pub(super) fn folded(&self, node: &Node) -> Option<Node> {
+        match &node.op {
             Op::Column(source, name) if name == "job_name" => {
                 let has_it = self.views.get(source).is_some_and(|view| view.has(FOLDED_JOB_NAME));
                 has_it.then(|| Node::leaf(Op::Column(*source, FOLDED_JOB_NAME.to_owned()), node.of_type))
             }
             Op::Constant(Value::Text(text)) => Some(Node::constant(Value::Text(comparable(text)))),
             _ => None,
-        };
-        match nodes.iter().map(stored).collect::<Option<Vec<_>>>() {
+        }
+    }
+
+    /// Of what is compared with each other.
+    fn keys(&mut self, nodes: &[Node]) -> Result<Vec<String>> {
+        match nodes.iter().map(|node| self.folded(node)).collect::<Option<Vec<_>>>() {
             Some(folded) => self.each(&folded, Self::node),
             None => self.each(nodes, Self::key),
         }

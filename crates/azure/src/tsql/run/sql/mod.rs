@@ -1,8 +1,9 @@
 //! Writes a query in the job database's SQL. No name or text of the user's enters it: texts are parameters.
 
 mod expression;
+mod sources;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, OnceLock};
 
 use sqlfleet_engine::views::{Datum, Flavor, View, ViewQuery};
@@ -10,7 +11,7 @@ use sqlfleet_engine::views::{Datum, Flavor, View, ViewQuery};
 use crate::tsql::fault::{Fault, Result};
 use crate::tsql::limits;
 use crate::tsql::operators::{Operator, from_datum, to_datum};
-use crate::tsql::tree::{Id, Join, Node, Op, Query, Rows, Source, derived_column};
+use crate::tsql::tree::{Id, Node, Op, Query, derived_column};
 use crate::tsql::types::Type;
 use crate::value::Value;
 
@@ -22,6 +23,8 @@ pub struct Writer {
     /// A planner may compute a filter before the one that hides a row, and an error would then tell of that row.
     fences_views: bool,
     views: HashMap<Id, &'static View>,
+    /// The texts whose source also has their comparable form, as `{name}_key`.
+    stored_keys: HashSet<(Id, String)>,
     /// For each column of a subquery in `FROM`, how long its SQL is. A planner copies that to each use.
     lengths: HashMap<String, usize>,
     parameters: Vec<Datum>,
@@ -43,6 +46,7 @@ impl Writer {
             is_limited,
             fences_views: false,
             views: HashMap::new(),
+            stored_keys: HashSet::new(),
             lengths: HashMap::new(),
             parameters: Vec::new(),
             operators: Vec::new(),
@@ -85,8 +89,8 @@ impl Writer {
 
     fn select(&mut self, query: &Query, place: Place) -> Result<String> {
         let (mut rest, mut columns) = (String::new(), Vec::new());
-        for (index, source) in query.from.iter().enumerate() {
-            rest += &self.source(query, source, index == 0)?;
+        for position in 0..query.from.len() {
+            rest += &self.source(query, position)?;
         }
         for (index, column) in query.columns.iter().enumerate() {
             let sql = match (self.node(column)?, column.of_type) {
@@ -115,42 +119,6 @@ impl Writer {
     fn expanded_length(&self, sql: &str) -> usize {
         let words = sql.split(|character: char| !character.is_ascii_alphanumeric() && character != '.');
         words.filter_map(|word| self.lengths.get(word).copied()).fold(sql.len(), usize::saturating_add)
-    }
-
-    fn source(&mut self, query: &Query, Source { id, join, rows, on }: &Source, is_first: bool) -> Result<String> {
-        let rows = match rows {
-            Rows::View(view) if self.fences_views => self.fenced(query, *id, view)?,
-            Rows::View(view) => self.view(*id, view),
-            Rows::Queries(queries) => {
-                let part = |query: &Query| {
-                    let (sql, is_plain) =
-                        (self.select(query, Place::Source(*id))?, query.top.is_none() || queries.len() == 1);
-                    Ok(if is_plain { sql } else { format!("select * from ({sql}) as part") })
-                };
-                format!("({}) as s{id}", queries.iter().map(part).collect::<Result<Vec<_>>>()?.join(" union all "))
-            }
-        };
-        let join = match join {
-            _ if is_first => return Ok(format!(" from {rows}")),
-            Join::Inner => "join",
-            Join::Left => "left join",
-            Join::Right => "right join",
-            Join::Full => "full join",
-        };
-        Ok(format!(" {join} {rows} on {}", on.as_ref().map_or(Ok("true".to_owned()), |on| self.node(on))?))
-    }
-
-    /// Neither planner moves a filter past a limit, so the harmless ones are repeated within, for the indexes.
-    fn fenced(&mut self, query: &Query, id: Id, view: &'static View) -> Result<String> {
-        let (rows, mut conditions) = (self.view(id, view), query.conditions());
-        let is_joined_plainly = query.from.iter().all(|source| source.join == Join::Inner);
-        let is_own = |op: &Op| !matches!(op, Op::Column(source, _) if *source != id);
-        conditions.retain(|condition| is_joined_plainly && condition.cannot_fail(&is_own));
-        Ok(format!(
-            "(select * from {rows} where {} limit {} offset 0) as s{id}",
-            self.logic(false, &conditions)?,
-            i64::MAX
-        ))
     }
 
     fn order<'a>(&mut self, keys: impl Iterator<Item = (&'a Node, bool)>) -> Result<String> {
