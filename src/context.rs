@@ -9,15 +9,12 @@ use sqlfleet_core::target::Environment;
 use sqlfleet_engine::output::Format;
 use sqlfleet_engine::{JobDatabase, Service};
 use sqlfleet_server::Client;
-use tokio::runtime::{Builder, Runtime};
+use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::cli::Global;
 use crate::exit::Exit;
 use crate::report::say;
-
-/// Each running SQLite target takes a thread, and `--concurrency` already limits those.
-const MOST_THREADS: usize = 20_000;
 
 pub struct Context {
     pub environment: Environment,
@@ -50,13 +47,7 @@ impl Context {
                 JobDatabase::File(data.join("sqlfleet/jobs.db"))
             }
         };
-        // The async threads mostly wait, and more of them only wake each other. SQLite has threads of its own.
-        let workers = std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));
-        let runtime = Builder::new_multi_thread()
-            .worker_threads(workers)
-            .max_blocking_threads(MOST_THREADS)
-            .enable_all()
-            .build()?;
+        let runtime = sqlfleet_engine::runtime()?;
         let remote = global.url.filter(|url| !url.is_empty()).map(|url| {
             let token = global
                 .token

@@ -13,6 +13,7 @@ use sqlfleet_store::{
 };
 use tokio_util::sync::CancellationToken;
 
+use crate::fleet::Drivers;
 use crate::resident::Pulse;
 use crate::signals::Signals;
 use crate::worker::schedule_retries;
@@ -49,6 +50,12 @@ impl Service {
     /// For an agent's callers, who would rather hear of an outage than wait it out.
     pub fn open_for_requests(job_database: &JobDatabase, lease: Duration) -> Result<Self, OpenError> {
         Self::open(job_database, lease).inspect(|service| service.store.set_patience(Duration::from_secs(2)))
+    }
+
+    /// For the benchmark's agent, which is a program of its own.
+    #[doc(hidden)]
+    pub fn with_drivers(self, drivers: Drivers) -> Self {
+        Self { fleet: Arc::new(self.fleet.as_new_agent().with_drivers(drivers)), ..self }
     }
 
     /// Whoever can open the job database can do anything.

@@ -1,6 +1,6 @@
 -- Written once for SQLite and PostgreSQL. Times are microseconds since 1970, in UTC.
 -- {clustered} stores a table in the order of its key, where the engine can. {bytewise} sorts text by its bytes.
--- {time} is a time as the views show it.
+-- {time} is a time as the views show it. {roomy} leaves room to update each row in its page, which spares the index.
 
 -- Each value is JSON.
 create table settings (
@@ -351,7 +351,7 @@ create table queue (
     rounds bigint not null default 0,
     rows_done bigint not null default 0,
     primary key (step_key, server_key, due_time, ordinal)
-) {clustered};
+) {clustered} {roomy};
 
 -- Targets that have ended. A planned target is always in exactly one of this table and the queue.
 create table target_executions (

@@ -2,15 +2,14 @@
 
 use std::time::Duration;
 
-use jiff::Timestamp;
 use sqlfleet_core::AgentId;
 use sqlfleet_core::limits::{Hand, allowances};
 
 use crate::capacity::{Charge, charging};
+use crate::claiming::{self, Front};
 use crate::outcomes::{self, Claim, ClaimKey, Outcome};
-use crate::permits::{self, Permit, Table};
-use crate::sql::{Transaction, params};
-use crate::waves::WITHHELD;
+use crate::permits::{self, Permit, Permits};
+use crate::sql::Transaction;
 use crate::{ExecutionKey, Result, ServerKey, StepKey, Store, closing, rescue};
 
 #[derive(Default)]
@@ -49,6 +48,13 @@ pub struct LaneAsk {
     pub max_parallelism: Option<Permit>,
 }
 
+impl LaneAsk {
+    /// How many more claims it can take, with so many attempts under way.
+    fn room(&self, slots: usize) -> usize {
+        if slots == 0 { 0 } else { (slots + self.ahead).saturating_sub(self.holding) }
+    }
+}
+
 #[derive(Debug)]
 pub struct Grant {
     /// How many sessions it may have open from now on.
@@ -83,11 +89,11 @@ impl Store {
     pub fn exchange(&self, agent: &AgentId, exchange: &Exchange) -> Result<Vec<Grant>> {
         let operation = |tx: &mut Transaction<'_>| {
             self.renew(tx, agent)?;
-            exchange.publishing.iter().try_for_each(|claim| outcomes::mark_publishing(tx, agent, claim))?;
+            outcomes::mark_publishing(tx, agent, &exchange.publishing)?;
             let steps = outcomes::record(tx, agent, &exchange.outcomes)?;
             closing::advance_all(tx, steps)?;
             charging::charge(tx, &exchange.charges)?;
-            let grants: Vec<Grant> = exchange.asks.iter().map(|ask| grant(tx, agent, ask)).collect::<Result<_>>()?;
+            let grants = grant_all(tx, agent, &exchange.asks)?;
             if grants.iter().any(|grant| grant.held_back) {
                 rescue::rescue(tx)?;
             }
@@ -98,16 +104,37 @@ impl Store {
     }
 }
 
-fn grant(tx: &mut Transaction<'_>, agent: &AgentId, ask: &Ask) -> Result<Grant> {
-    ask.cleared.iter().try_for_each(|dead| permits::forget(tx, &ask.permit.identity, dead))?;
-    let mut table = Table::read(tx, agent, &ask.permit)?;
+/// Reads, decides and then writes, so that the number of statements is the same for any number of servers.
+fn grant_all(tx: &mut Transaction<'_>, agent: &AgentId, asks: &[Ask]) -> Result<Vec<Grant>> {
+    for ask in asks {
+        ask.cleared.iter().try_for_each(|dead| permits::forget(tx, &ask.permit.identity, dead))?;
+    }
+    let of_steps = asks.iter().flat_map(|ask| &ask.lanes).filter_map(|lane| lane.max_parallelism.as_ref());
+    let mut permits = Permits::read(tx, agent, asks.iter().map(|ask| &ask.permit).chain(of_steps))?;
+    let lanes = asks.iter().flat_map(|ask| {
+        ask.lanes.iter().map(|lane| (lane, lane.room(lane.hand.wanted.min(ask.hand.wanted).min(ask.permit.limit))))
+    });
+    let mut fronts = claiming::fronts(tx, &Vec::from_iter(lanes))?.into_iter();
+    let grants = Vec::from_iter(asks.iter().map(|ask| grant(tx, &mut permits, ask, &mut fronts)));
+    claiming::save(tx, agent, grants.iter().flat_map(|grant| &grant.lanes).map(|lane| lane.claims.as_slice()))?;
+    permits.save(tx).map(|()| grants)
+}
+
+/// Takes one of `fronts` for each lane.
+fn grant<'a>(
+    tx: &mut Transaction<'_>,
+    permits: &mut Permits<'a>,
+    ask: &'a Ask,
+    fronts: &mut impl Iterator<Item = Front>,
+) -> Grant {
+    let mut table = permits.table(&ask.permit, tx.now);
     let dead = table.dead_agents();
-    let hands = ask.lanes.iter().map(|lane| reserve(tx, agent, lane, &dead)).collect::<Result<Vec<Hand>>>()?;
+    let hands = Vec::from_iter(ask.lanes.iter().map(|lane| reserve(tx, permits, lane, &dead)));
     let within = |total: usize| if ask.lanes.is_empty() { ask.hand.wanted } else { ask.hand.wanted.min(total) };
     let allowed = table.allowance(within(hands.iter().map(|hand| hand.wanted).sum()));
     let (mut lanes, mut usable) = (Vec::new(), 0);
-    for ((lane, hand), slots) in ask.lanes.iter().zip(&hands).zip(allowances(allowed, &hands)) {
-        let (granted, wanted) = grant_lane(tx, agent, lane, hand.wanted, slots)?;
+    for (((lane, hand), slots), front) in ask.lanes.iter().zip(&hands).zip(allowances(allowed, &hands)).zip(fronts) {
+        let (granted, wanted) = grant_lane(tx, permits, lane, front, hand.wanted, slots);
         usable += wanted;
         lanes.push(granted);
     }
@@ -115,45 +142,39 @@ fn grant(tx: &mut Transaction<'_>, agent: &AgentId, ask: &Ask) -> Result<Grant> 
     let sessions = working.max(ask.keep.min(table.unwanted()));
     let recorded = Hand { held: sessions.max(ask.hand.held), wanted: within(usable) };
     let had_turn = lanes.iter().any(|lane| !lane.claims.is_empty()) || (lanes.is_empty() && allowed > 0);
-    table.write(tx, recorded, had_turn)?;
-    Ok(Grant { sessions, held_back: allowed < recorded.wanted, recorded, dead, lanes })
+    permits.set(tx, table, recorded, had_turn);
+    Grant { sessions, held_back: allowed < recorded.wanted, recorded, dead, lanes }
 }
 
 /// Cuts what the lane wants to its share of `max_parallelism`, and holds that against the lanes that come after it.
-fn reserve(tx: &mut Transaction<'_>, agent: &AgentId, lane: &LaneAsk, dead: &[AgentId]) -> Result<Hand> {
-    let Some(permit) = &lane.max_parallelism else { return Ok(lane.hand) };
-    let mut table = Table::read(tx, agent, permit)?;
+fn reserve<'a>(tx: &mut Transaction<'_>, permits: &mut Permits<'a>, lane: &'a LaneAsk, dead: &[AgentId]) -> Hand {
+    let Some(permit) = &lane.max_parallelism else { return lane.hand };
+    let mut table = permits.table(permit, tx.now);
     // A dead agent's statements at the server may be this pool's, so the lane can't grow until they have been ended.
     let allowed = table.allowance(lane.hand.wanted).min(if dead.is_empty() { usize::MAX } else { lane.hand.held });
-    table.write(tx, Hand { held: allowed.max(lane.hand.held), ..lane.hand }, false)?;
-    Ok(Hand { wanted: allowed, ..lane.hand })
+    permits.set(tx, table, Hand { held: allowed.max(lane.hand.held), ..lane.hand }, false);
+    Hand { wanted: allowed, ..lane.hand }
 }
 
 /// Also returns how many attempts it has use for, of the `wanted`.
-fn grant_lane(
+fn grant_lane<'a>(
     tx: &mut Transaction<'_>,
-    agent: &AgentId,
-    lane: &LaneAsk,
+    permits: &mut Permits<'a>,
+    lane: &'a LaneAsk,
+    mut front: Front,
     wanted: usize,
     slots: usize,
-) -> Result<(LaneGrant, usize)> {
-    let room = if slots == 0 { 0 } else { (slots + lane.ahead).saturating_sub(lane.holding) };
-    let claims = if room == 0 { Vec::new() } else { outcomes::claim(tx, agent, lane, room)? };
-    let sql = "select paused_by, (select due_time from queue where step_key = $1 and server_key = $2 and agent is null
-                                  and due_time < $3 and paused_by is null order by due_time limit 1)
-               from executions where execution_key = $4";
-    let found =
-        tx.all(sql, params![lane.step, lane.server, WITHHELD, lane.execution], |row| Ok((row.get()?, row.get()?)))?;
-    let (paused_by, next_due): (Option<String>, Option<Timestamp>) = found.into_iter().next().unwrap_or_default();
+) -> (LaneGrant, usize) {
+    let (claims, next_due) = (front.take(lane.room(slots), tx.now), front.next_due());
     let holding = lane.holding + claims.len();
     let usable = if next_due.is_some_and(|due| due <= tx.now) { usize::MAX } else { holding };
     let slots = slots.min(holding);
     let mut recorded = Hand::default();
     if let Some(permit) = &lane.max_parallelism {
         recorded = Hand { held: slots.max(lane.hand.held), wanted: lane.hand.wanted.min(usable) };
-        Table::read(tx, agent, permit)?.write(tx, recorded, !claims.is_empty())?;
+        permits.set(tx, permits.table(permit, tx.now), recorded, !claims.is_empty());
     }
     let next_due = next_due.map(|due| due.duration_since(tx.now).try_into().unwrap_or_default());
-    let (held_back, execution_is_paused) = (wanted < recorded.wanted, paused_by.is_some());
-    Ok((LaneGrant { slots, claims, next_due, recorded, held_back, execution_is_paused }, wanted.min(usable)))
+    let (held_back, execution_is_paused) = (wanted < recorded.wanted, front.execution_is_paused);
+    (LaneGrant { slots, claims, next_due, recorded, held_back, execution_is_paused }, wanted.min(usable))
 }

@@ -11,6 +11,7 @@ mod backup;
 mod capacity;
 mod catch_up;
 mod chains;
+mod claiming;
 mod closing;
 mod databases;
 mod durations;

@@ -9,8 +9,8 @@ use sqlfleet_core::failure::Cause;
 use sqlfleet_core::lifecycle::Lifecycle;
 use sqlfleet_core::rollout::Losses;
 
-use crate::sql::{Bulk, Json, Row, Transaction, params, row};
-use crate::{LaneAsk, Result, ServerKey, StepKey, StoreError, look, waves};
+use crate::sql::{Bulk, Change, Json, Row, Transaction, params, row};
+use crate::{Result, ServerKey, StepKey, StoreError, look, waves};
 
 #[derive(Clone, Copy, Debug)]
 pub struct ClaimKey {
@@ -59,34 +59,11 @@ impl Claim {
     }
 }
 
-pub(crate) fn claim(
-    tx: &mut Transaction<'_>,
-    agent: &AgentId,
-    &LaneAsk { execution, step, server, .. }: &LaneAsk,
-    most: usize,
-) -> Result<Vec<Claim>> {
-    let sql =
-        "select due_time, ordinal, database_name, attempts, retries, spent, start_time, effect, predecessor, rounds, rows_done
-               from queue where step_key = $1 and server_key = $2 and due_time <= $3 and agent is null
-               and (select paused_by from executions where execution_key = $5) is null
-               order by due_time, ordinal limit $4";
-    let claims = tx.all(sql, params![step, server, tx.now, most, execution], |row| {
-        Claim::read(ClaimKey { step, server, due_time: row.get()?, ordinal: row.get()?, came_by_flow: false }, row)
-    })?;
-    if let (Some(Claim { key: first, .. }), Some(Claim { key: last, .. })) = (claims.first(), claims.last()) {
-        tx.execute(
-            "update queue set agent = $1, claim_time = $2 where step_key = $3 and server_key = $4 and agent is null
-             and (due_time, ordinal) >= ($5, $6) and (due_time, ordinal) <= ($7, $8)",
-            params![*agent, tx.now, step, server, first.due_time, first.ordinal, last.due_time, last.ordinal],
-        )?;
-    }
-    Ok(claims)
-}
-
-pub(crate) fn mark_publishing(tx: &mut Transaction<'_>, agent: &AgentId, claim: &ClaimKey) -> Result<()> {
-    let sql = "update queue set publishing = 1
-               where step_key = $1 and server_key = $2 and due_time = $3 and ordinal = $4 and agent = $5";
-    tx.execute(sql, params![claim.step, claim.server, claim.due_time, claim.ordinal, *agent]).map(drop)
+pub(crate) fn mark_publishing(tx: &mut Transaction<'_>, agent: &AgentId, claims: &[ClaimKey]) -> Result<()> {
+    let condition = "step_key = $1 and server_key = $2 and due_time = $3 and ordinal = $4 and agent = $5";
+    let keys = claims.iter().map(|key| row![key.step, key.server, key.due_time, key.ordinal, agent.as_str()]);
+    let change = Change { table: "queue", set: Some(("publishing = 1", &[])), condition };
+    tx.change_for_each(&change, &Vec::from_iter(keys)).map(drop)
 }
 
 /// Fails unless every claim is still the agent's. Returns the steps that they belong to, in order.

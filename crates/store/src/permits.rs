@@ -1,10 +1,12 @@
 //! Shares of a limit that holds across processes. A holder's row says how many sessions it has, and wants.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use jiff::Timestamp;
 use sqlfleet_core::AgentId;
 use sqlfleet_core::limits::{Hand, fair_shares};
 
-use crate::sql::{Transaction, params};
+use crate::sql::{Bulk, Transaction, params, row};
 use crate::{Result, Sessions, Topic};
 
 /// Starts the identity of a limit that is no server's.
@@ -25,6 +27,7 @@ impl Permit {
     }
 }
 
+#[derive(Clone)]
 struct Party {
     agent: AgentId,
     holder: i64,
@@ -33,6 +36,101 @@ struct Party {
     interactive: bool,
     last_turn: Timestamp,
     orphaned: bool,
+}
+
+impl Party {
+    fn is(&self, agent: &AgentId, holder: i64) -> bool {
+        (&self.agent, self.holder) == (agent, holder)
+    }
+
+    fn turn(&self) -> (Timestamp, &str, i64) {
+        (self.last_turn, self.agent.as_str(), self.holder)
+    }
+}
+
+/// The rows of the limits that one exchange concerns. They are read together, and saved together.
+pub(crate) struct Permits<'a> {
+    agent: &'a AgentId,
+    parties: BTreeMap<&'a str, Vec<Party>>,
+    /// By identity and holder.
+    changed: BTreeSet<(&'a str, i64)>,
+}
+
+impl<'a> Permits<'a> {
+    pub fn read(
+        tx: &mut Transaction<'_>,
+        agent: &'a AgentId,
+        permits: impl Iterator<Item = &'a Permit>,
+    ) -> Result<Self> {
+        let identities = BTreeSet::from_iter(permits.map(|permit| permit.identity.as_str()));
+        let sql = "select agent, holder, held, wanted, most, interactive, last_turn, orphaned from permits where identity = $1";
+        let params = Vec::from_iter(identities.iter().map(|identity| row![*identity]));
+        let parties = tx.all_for_each(sql, &params, |_, row| {
+            Ok(Party {
+                agent: row.get()?,
+                holder: row.get()?,
+                hand: Hand { held: row.get()?, wanted: row.get()? },
+                limit: row.get()?,
+                interactive: row.get()?,
+                last_turn: row.get()?,
+                orphaned: row.get()?,
+            })
+        })?;
+        Ok(Self { agent, parties: identities.into_iter().zip(parties).collect(), changed: BTreeSet::new() })
+    }
+
+    pub fn table(&self, permit: &'a Permit, now: Timestamp) -> Table<'a> {
+        let mut parties = self.parties[permit.identity.as_str()].clone();
+        parties.sort_by(|one, other| one.turn().cmp(&other.turn()));
+        let me = parties.iter().position(|party| party.is(self.agent, permit.holder));
+        let me = me.unwrap_or_else(|| {
+            let Permit { holder, limit, interactive, .. } = *permit;
+            let (agent, hand) = (self.agent.clone(), Hand::default());
+            parties.push(Party { agent, holder, hand, limit, interactive, last_turn: now, orphaned: false });
+            parties.len() - 1
+        });
+        let recorded = (parties[me].hand, std::mem::replace(&mut parties[me].limit, permit.limit));
+        // While runs with different limits share a server, the strictest holds for all.
+        let limit =
+            parties.iter().filter(|party| !party.orphaned).map(|party| party.limit).fold(permit.limit, usize::min);
+        Table { permit, parties, me, limit, recorded }
+    }
+
+    pub fn set(&mut self, tx: &mut Transaction<'_>, mut table: Table<'a>, hand: Hand, had_turn: bool) {
+        let (has_changed, has_company) = (table.recorded != (hand, table.permit.limit), table.parties.len() > 1);
+        if !(has_changed || (had_turn && has_company)) {
+            return;
+        }
+        let me = &mut table.parties[table.me];
+        (me.hand, me.last_turn) = (hand, if had_turn { tx.now } else { me.last_turn });
+        if has_changed && has_company && table.concerns_others(table.recorded.0) {
+            tx.ring(Topic::Room);
+        }
+        if hand == Hand::default() {
+            table.parties.remove(table.me);
+        }
+        self.parties.insert(&table.permit.identity, table.parties);
+        self.changed.insert((&table.permit.identity, table.permit.holder));
+    }
+
+    pub fn save(self, tx: &mut Transaction<'_>) -> Result<()> {
+        let mut gone = Bulk::new("permits", ["identity", "agent", "holder"]);
+        let mut kept =
+            Bulk::new("permits", ["identity", "agent", "holder", "held", "wanted", "most", "interactive", "last_turn"]);
+        let agent = self.agent.as_str();
+        for (identity, holder) in self.changed {
+            match self.parties[identity].iter().find(|party| party.is(self.agent, holder)) {
+                Some(&Party { hand, limit, interactive, last_turn, .. }) => {
+                    kept.push(row![identity, agent, holder, hand.held, hand.wanted, limit, interactive, last_turn]);
+                }
+                None => gone.push(row![identity, agent, holder]),
+            }
+        }
+        gone.delete(tx)?;
+        let update = "on conflict (identity, agent, holder) do update set
+                      held = excluded.held, wanted = excluded.wanted, most = excluded.most, last_turn = excluded.last_turn";
+        kept.insert_or(tx, update)
+    }
 }
 
 /// Everyone under one limit, in order of turn, as one holder sees them.
@@ -44,35 +142,7 @@ pub(crate) struct Table<'a> {
     recorded: (Hand, usize),
 }
 
-impl<'a> Table<'a> {
-    pub fn read(tx: &mut Transaction<'_>, agent: &AgentId, permit: &'a Permit) -> Result<Self> {
-        let sql = "select agent, holder, held, wanted, most, interactive, last_turn, orphaned from permits
-                   where identity = $1 order by last_turn, agent, holder";
-        let mut parties = tx.all(sql, params![permit.identity.as_str()], |row| {
-            Ok(Party {
-                agent: row.get()?,
-                holder: row.get()?,
-                hand: Hand { held: row.get()?, wanted: row.get()? },
-                limit: row.get()?,
-                interactive: row.get()?,
-                last_turn: row.get()?,
-                orphaned: row.get()?,
-            })
-        })?;
-        let me = parties.iter().position(|party| (&party.agent, party.holder) == (agent, permit.holder));
-        let me = me.unwrap_or_else(|| {
-            let Permit { holder, limit, interactive, .. } = *permit;
-            let (agent, hand) = (agent.clone(), Hand::default());
-            parties.push(Party { agent, holder, hand, limit, interactive, last_turn: tx.now, orphaned: false });
-            parties.len() - 1
-        });
-        let recorded = (parties[me].hand, std::mem::replace(&mut parties[me].limit, permit.limit));
-        // While runs with different limits share a server, the strictest holds for all.
-        let limit =
-            parties.iter().filter(|party| !party.orphaned).map(|party| party.limit).fold(permit.limit, usize::min);
-        Ok(Self { permit, parties, me, limit, recorded })
-    }
-
+impl Table<'_> {
     /// How many sessions it may work with: its fair share, less what the others have yet to give back.
     pub fn allowance(&mut self, wanted: usize) -> usize {
         self.parties[self.me].hand.wanted = wanted;
@@ -89,30 +159,6 @@ impl<'a> Table<'a> {
             Vec::from_iter(self.parties.iter().filter(|party| party.orphaned).map(|party| party.agent.clone()));
         dead.dedup();
         dead
-    }
-
-    pub fn write(&mut self, tx: &mut Transaction<'_>, hand: Hand, had_turn: bool) -> Result<()> {
-        let before = std::mem::replace(&mut self.recorded, (hand, self.permit.limit));
-        let has_company = self.parties.len() > 1;
-        let me = &mut self.parties[self.me];
-        me.hand = hand;
-        if before == self.recorded && !(had_turn && has_company) {
-            return Ok(());
-        }
-        let (identity, last_turn) = (self.permit.identity.as_str(), if had_turn { tx.now } else { me.last_turn });
-        let row = params![identity, me.agent, me.holder, hand.held, hand.wanted, me.limit, me.interactive, last_turn];
-        if hand == Hand::default() {
-            tx.execute("delete from permits where identity = $1 and agent = $2 and holder = $3", &row[..3])?;
-        } else {
-            let sql = "insert into permits (identity, agent, holder, held, wanted, most, interactive, last_turn)
-                       values ($1, $2, $3, $4, $5, $6, $7, $8)
-                       on conflict (identity, agent, holder) do update set held = $4, wanted = $5, most = $6, last_turn = $8";
-            tx.execute(sql, row)?;
-        }
-        if before != self.recorded && has_company && self.concerns_others(before.0) {
-            tx.ring(Topic::Room);
-        }
-        Ok(())
     }
 
     /// Whether another has waited for what this one gave back, or holds what this one now waits for.

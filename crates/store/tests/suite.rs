@@ -236,6 +236,50 @@ fn a_holder_yields_half_to_a_newcomer(job_database: &JobDatabase) {
     assert_eq!((holder.exchange(ended, 0, 4).unwrap().claims.len(), newcomer.claim(4).len()), (2, 2));
 }
 
+fn one_exchange_grants_at_each_server_by_its_own_queue_and_limit(job_database: &JobDatabase) {
+    let server = |(identity, targets): (&str, usize)| PlannedServer {
+        place: Place::at(Address::Folder(format!("/{identity}"))),
+        identity: identity.into(),
+        databases: (0..targets).map(|number| format!("{identity}{number}")).collect(),
+    };
+    let planned = Planned { servers: [("a", 9), ("b", 2), ("one", 9)].map(server).into(), ..Planned::default() };
+    let agent = Agent::start(job_database.open(), Mode::ReadOnly, &planned);
+    let (execution, step, hand) = (agent.execution.key, agent.execution.steps[0].key, Hand { held: 0, wanted: 4 });
+    let servers = agent.store.queued_servers(step).unwrap();
+    let ask = |at: usize| Ask {
+        permit: Permit { identity: servers[at].identity.clone(), holder: 0, limit: 4, interactive: true },
+        hand,
+        keep: 0,
+        lanes: vec![LaneAsk {
+            execution,
+            step,
+            server: servers[at].key,
+            hand,
+            holding: 0,
+            ahead: 1,
+            max_parallelism: None,
+        }],
+        cleared: Vec::new(),
+    };
+    let exchange = |asks: &[usize]| {
+        agent
+            .store
+            .exchange(&agent.id, &Exchange { asks: asks.iter().copied().map(ask).collect(), ..Exchange::default() })
+    };
+    let claimed = |grant: &Grant| {
+        let names = Vec::from_iter(grant.lanes[0].claims.iter().map(|claim| claim.database.as_str()));
+        format!("{}: {}, more: {}", grant.sessions, names.join(" "), grant.lanes[0].next_due.is_some())
+    };
+    let rival = Agent::with_targets(job_database, 3);
+    assert_eq!(rival.claim(3).len(), 3);
+    assert!(matches!(exchange(&[0, 0]), Err(StoreError::Failed(_))), "no target may be handed out twice");
+    assert_eq!(
+        Vec::from_iter(exchange(&[2, 0, 1]).unwrap().iter().map(claimed)),
+        ["1: one0 one1, more: true", "4: a0 a1 a2 a3 a4, more: true", "2: b0 b1, more: false"]
+    );
+    assert_eq!(Vec::from_iter(agent.store.queued_servers(step).unwrap().iter().map(|server| server.targets)), [4, 7]);
+}
+
 fn a_dead_agents_claims_are_settled_by_mode(job_database: &JobDatabase) {
     for (mode, settled) in [(Mode::AsIs, "d0 Failed unknown 1+0"), (Mode::ReadOnly, "d0 Failed none 1+0")] {
         let dead = Agent::start(job_database.try_open(Duration::from_secs(2)).unwrap(), mode, &plan(0..5, Vec::new()));
@@ -340,6 +384,7 @@ on_both!(
     a_prefix_that_fits_several_executions_is_refused,
     racing_agents_never_exceed_a_servers_limit,
     a_holder_yields_half_to_a_newcomer,
+    one_exchange_grants_at_each_server_by_its_own_queue_and_limit,
     a_dead_agents_claims_are_settled_by_mode,
     a_canceled_execution_gets_no_more_claims,
     reopening_queues_only_what_may_run_again_and_only_once,

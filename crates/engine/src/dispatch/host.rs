@@ -155,12 +155,12 @@ impl Host {
             || (!self.is_paused && (is_out_of_date || self.working.iter().any(of_lane)))
     }
 
-    pub fn ask(&mut self, wanted: usize, agent_is_crowded: bool, now: Instant) -> Ask {
+    pub fn ask(&mut self, wanted: usize, most_ahead: usize, now: Instant) -> Ask {
         let in_line = self.working.iter().filter(|lane| lane.served.is_none() && !lane.is_paused).count();
         self.working.extend(self.waiting.drain(..wanted.saturating_sub(in_line).min(self.waiting.len())));
         self.working.iter_mut().for_each(|lane| lane.hold.review(now));
         self.working.sort_by_key(|lane| lane.served);
-        let is_crowded = agent_is_crowded || !self.waiting.is_empty();
+        let most_ahead = if self.waiting.is_empty() { most_ahead } else { 0 };
         let wishes = Vec::from_iter(self.working.iter().map(|lane| self.wanted_by(lane, wanted, now)));
         self.must_ask = false;
         Ask {
@@ -171,7 +171,7 @@ impl Host {
                 .working
                 .iter_mut()
                 .zip(wishes)
-                .map(|(lane, wanted)| lane.ask(wanted, is_crowded, now))
+                .map(|(lane, wanted)| lane.ask(wanted, most_ahead, now))
                 .collect(),
             cleared: std::mem::take(&mut self.cleared),
         }

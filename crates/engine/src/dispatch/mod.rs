@@ -31,6 +31,9 @@ use turns::Turns;
 
 /// The longest that an outcome stays unrecorded.
 const FLUSH: Duration = Duration::from_millis(200);
+/// Claims taken ahead, shared among the servers. It bounds how long one exchange keeps other writers waiting.
+const MOST_AHEAD: usize = 4096;
+const MOST_AHEAD_IN_LANE: usize = 1024;
 /// A process that has died wakes nobody, so one that waits looks again after this.
 pub const LOOK_AGAIN: Duration = Duration::from_secs(1);
 
@@ -299,10 +302,11 @@ impl Dispatcher {
         if !urgent.contains(&true) && self.passing.is_empty() && now < self.flush_at() {
             return;
         }
+        let most_ahead = if is_crowded { 0 } else { MOST_AHEAD_IN_LANE.min(MOST_AHEAD / wishes.len().max(1)) };
         let (hosts, mut exchange, mut asking) = (&mut self.turns.hosts, std::mem::take(&mut self.pending), Vec::new());
         for ((index, wanted), is_urgent) in wishes.into_iter().zip(urgent) {
             if is_urgent || hosts[index].has_outcomes() {
-                exchange.asks.push(hosts[index].ask(wanted, is_crowded, now));
+                exchange.asks.push(hosts[index].ask(wanted, most_ahead, now));
                 asking.push(index);
             }
         }

@@ -7,7 +7,7 @@ use secrecy::{ExposeSecret, SecretString};
 use sqlfleet_core::definitions::{Password, gone};
 use sqlfleet_core::failure::{Cause, Failure};
 use sqlfleet_core::target::{Address, Endpoint, Pattern, Selector};
-use sqlfleet_drivers::{Access, Driver, driver_for};
+use sqlfleet_drivers::{Access, Driver};
 
 use super::{Fleet, locked};
 
@@ -77,7 +77,7 @@ impl Fleet {
         let login = logins.entry(address.clone()).or_default();
         means.access.password = means.access.password.or_else(|| login.given_password.clone());
         let kept = login.driver.take().filter(|(made_from, _)| *made_from == means);
-        let driver = kept.map_or_else(|| driver_for(&address, means.access.clone()), |(_, driver)| driver);
+        let driver = kept.map_or_else(|| (self.drivers)(&address, means.access.clone()), |(_, driver)| driver);
         login.driver = Some((means, driver.clone()));
         Ok(driver)
     }

@@ -41,7 +41,10 @@ pub(crate) struct Limits {
     pub weight: f64,
 }
 
+pub type Drivers = fn(&Address, Access) -> Arc<dyn Driver>;
+
 pub struct Fleet {
+    drivers: Drivers,
     access: Access,
     machine: String,
     pub(crate) job_database: Vec<DatabaseId>,
@@ -75,6 +78,7 @@ impl Fleet {
         let agent = AgentId::new(&format!("{:016x}", uuid::Uuid::new_v4().as_u64_pair().1));
         Self {
             access: Access { job_database: file, ..Access::of(agent) },
+            drivers: sqlfleet_drivers::driver_for,
             machine,
             job_database,
             lease: Lease::default(),
@@ -92,9 +96,13 @@ impl Fleet {
         Self { keyring: Some(Arc::new(keyring)), ..self }
     }
 
+    pub(crate) fn with_drivers(self, drivers: Drivers) -> Self {
+        Self { drivers, ..self }
+    }
+
     pub(crate) fn as_new_agent(&self) -> Self {
         let fresh = Self::with_new_id(self.access.job_database, self.job_database.clone(), self.machine.clone());
-        Self { keyring: self.keyring.clone(), identities: self.identities.clone(), ..fresh }
+        Self { keyring: self.keyring.clone(), identities: self.identities.clone(), drivers: self.drivers, ..fresh }
     }
 
     pub(crate) fn adopt(&self, registry: Registry) {

@@ -51,7 +51,7 @@ impl BackupFile {
 
     pub fn finish(mut self) -> Result<()> {
         let label = params![self.format, self.time, self.checksum.finish()];
-        self.database.insert(BACKUP_LABEL, &["format", "time", "checksum"], label).map_err(unwritable)?;
+        self.database.insert(BACKUP_LABEL, &["format", "time", "checksum"], label, "").map_err(unwritable)?;
         self.database.batch("commit").map_err(unwritable)
     }
 

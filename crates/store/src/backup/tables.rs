@@ -50,7 +50,7 @@ impl Table {
     }
 
     pub fn insert(&self, database: &mut dyn Dialect, values: &[Param<'_>]) -> Result<()> {
-        database.insert(&self.name, &self.column_names(), values)
+        database.insert(&self.name, &self.column_names(), values, "")
     }
 
     /// Hands out whole rows, and counts them. The inner error is that of `take`, the outer that of `database`.

@@ -33,6 +33,28 @@ pub enum Access {
     LightWrite,
 }
 
+/// An update or a delete.
+pub struct Change<'a> {
+    pub table: &'a str,
+    /// An update's assignments, whose values are the first parameters.
+    pub set: Option<(&'a str, &'a [Param<'a>])>,
+    /// Its parameters are numbered after those.
+    pub condition: &'a str,
+}
+
+impl Change<'_> {
+    fn action(&self) -> String {
+        let table = self.table;
+        self.set.map_or_else(|| format!("delete from {table}"), |(set, _)| format!("update {table} set {set}"))
+    }
+
+    fn values(&self) -> &[Param<'_>] {
+        self.set.map_or(&[], |(_, values)| values)
+    }
+}
+
+pub type VisitEach<'a> = dyn FnMut(usize, Row<'_>) -> Result<()> + 'a;
+
 pub trait Dialect: Send {
     /// Comes before an operation's first try.
     fn next_operation(&mut self) {}
@@ -57,10 +79,12 @@ pub trait Dialect: Send {
     fn for_each(&mut self, sql: &str, params: &[Param<'_>], visit: &mut dyn FnMut(Row<'_>) -> Result<()>)
     -> Result<()>;
 
-    /// `rows` holds row after row, a value for each column.
-    fn insert(&mut self, table: &str, columns: &[&str], rows: &[Param<'_>]) -> Result<()>;
-    /// Deletes the rows that equal one of `rows` in these columns, and counts them.
-    fn delete(&mut self, table: &str, columns: &[&str], rows: &[Param<'_>]) -> Result<u64>;
+    /// `rows` holds row after row, a value for each column. `ending` may say what to do on a conflict.
+    fn insert(&mut self, table: &str, columns: &[&str], rows: &[Param<'_>], ending: &str) -> Result<()>;
+    /// Makes the change for each of `rows`, and counts the table's rows that it met.
+    fn change(&mut self, change: &Change<'_>, width: usize, rows: &[Param<'_>]) -> Result<u64>;
+    /// Runs the query with each of `rows` as its parameters. `visit` is also told which of them that was.
+    fn query_each(&mut self, sql: &str, width: usize, rows: &[Param<'_>], visit: &mut VisitEach<'_>) -> Result<()>;
 
     fn flavor(&self) -> Flavor;
     /// Runs a migration.
@@ -108,6 +132,30 @@ impl Transaction<'_> {
         Ok(rows)
     }
 
+    /// What [`Self::all`] gives for each of `params`, in one round trip. The query must not write.
+    pub fn all_for_each<T, const WIDTH: usize>(
+        &mut self,
+        sql: &'static str,
+        params: &[[Param<'_>; WIDTH]],
+        read: impl Fn(usize, &mut Row<'_>) -> Result<T>,
+    ) -> Result<Vec<Vec<T>>> {
+        let mut found = Vec::from_iter(params.iter().map(|_| Vec::new()));
+        if !params.is_empty() {
+            let visit = &mut |at: usize, mut row: Row<'_>| read(at, &mut row).map(|value| found[at].push(value));
+            self.dialect.query_each(sql, WIDTH, params.as_flattened(), visit)?;
+        }
+        Ok(found)
+    }
+
+    /// In one round trip. Returns how many rows have changed.
+    pub fn change_for_each<const WIDTH: usize>(
+        &mut self,
+        change: &Change<'_>,
+        params: &[[Param<'_>; WIDTH]],
+    ) -> Result<u64> {
+        if params.is_empty() { Ok(0) } else { self.dialect.change(change, WIDTH, params.as_flattened()) }
+    }
+
     /// Reserves `count` keys, and returns the first.
     pub fn new_keys(&mut self, count: usize) -> Result<i64> {
         self.one("update counters set last_key = last_key + $1 returning last_key - $1 + 1", params![count])
@@ -134,23 +182,31 @@ impl Transaction<'_> {
 pub struct Bulk<'a, const WIDTH: usize> {
     table: &'static str,
     columns: [&'static str; WIDTH],
-    values: Vec<Param<'a>>,
+    rows: Vec<[Param<'a>; WIDTH]>,
 }
 
 impl<'a, const WIDTH: usize> Bulk<'a, WIDTH> {
     pub fn new(table: &'static str, columns: [&'static str; WIDTH]) -> Self {
-        Self { table, columns, values: Vec::new() }
+        Self { table, columns, rows: Vec::new() }
     }
 
     pub fn push(&mut self, row: [Param<'a>; WIDTH]) {
-        self.values.extend(row);
+        self.rows.push(row);
     }
 
     pub fn insert(self, tx: &mut Transaction<'_>) -> Result<()> {
-        if self.values.is_empty() { Ok(()) } else { tx.dialect.insert(self.table, &self.columns, &self.values) }
+        self.insert_or(tx, "")
     }
 
+    pub fn insert_or(self, tx: &mut Transaction<'_>, on_conflict: &str) -> Result<()> {
+        let rows = self.rows.as_flattened();
+        if rows.is_empty() { Ok(()) } else { tx.dialect.insert(self.table, &self.columns, rows, on_conflict) }
+    }
+
+    /// Deletes the rows that equal one of these, and counts them.
     pub fn delete(self, tx: &mut Transaction<'_>) -> Result<u64> {
-        if self.values.is_empty() { Ok(0) } else { tx.dialect.delete(self.table, &self.columns, &self.values) }
+        let equal =
+            Vec::from_iter(self.columns.iter().zip(1..).map(|(column, number)| format!("{column} = ${number}")));
+        tx.change_for_each(&Change { table: self.table, set: None, condition: &equal.join(" and ") }, &self.rows)
     }
 }

@@ -1,6 +1,7 @@
 //! A job database in schema `jobs_internal`, shared by the processes of many machines.
 
 use std::collections::HashMap;
+use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
@@ -11,7 +12,7 @@ use sqlfleet_core::AgentId;
 
 use super::postgres_connection::{CHANNEL, PostgresLocation};
 use super::watchdog::Watchdog;
-use super::{Access, Cell, Dialect, Flavor, Param, Row};
+use super::{Access, Cell, Change, Dialect, Flavor, Param, Row, VisitEach};
 use crate::transactions::Listener;
 use crate::{Result, StoreError, Topic};
 
@@ -39,7 +40,7 @@ pub struct Postgres {
     sequence: i64,
 }
 
-type Bound = (Box<dyn ToSql + Sync>, Type);
+type Bound<'a> = (Box<dyn ToSql + Sync + 'a>, Type);
 
 impl Postgres {
     pub fn open(location: &PostgresLocation, lease: Duration) -> Result<Self> {
@@ -65,7 +66,7 @@ impl Postgres {
         self.client.as_mut().ok_or_else(|| StoreError::Unavailable("the connection was lost".to_owned()))
     }
 
-    fn prepare(&mut self, sql: &str, values: &[Bound]) -> Result<Statement> {
+    fn prepare(&mut self, sql: &str, values: &[Bound<'_>]) -> Result<Statement> {
         if !self.statements.contains_key(sql) {
             let _watch = self.watchdog.watch();
             let types: Vec<Type> = values.iter().map(|(_, kind)| kind.clone()).collect();
@@ -75,10 +76,27 @@ impl Postgres {
         Ok(self.statements[sql].clone())
     }
 
-    fn run(&mut self, sql: &str, values: &[Bound]) -> Result<u64> {
+    fn run(&mut self, sql: &str, values: &[Bound<'_>]) -> Result<u64> {
         let statement = self.prepare(sql, values)?;
         let _watch = self.watchdog.watch();
         Ok(self.client()?.execute(&statement, &values.iter().map(|(value, _)| value.as_ref()).collect::<Vec<_>>())?)
+    }
+
+    fn query(&mut self, sql: &str, values: &[Bound<'_>], visit: &mut dyn FnMut(Row<'_>) -> Result<()>) -> Result<()> {
+        let statement = self.prepare(sql, values)?;
+        let watch = self.watchdog.watch();
+        let mut rows = self.client()?.query_raw(&statement, values.iter().map(|(value, _)| value.as_ref()))?;
+        drop(watch);
+        while let Some(row) = rows.next()? {
+            let cell = |column: usize| match *row.columns()[column].type_() {
+                Type::INT8 => row.try_get(column).map(|value: Option<i64>| value.map(Cell::Int)),
+                Type::INT4 => row.try_get(column).map(|value: Option<i32>| value.map(|value| Cell::Int(value.into()))),
+                _ => row.try_get(column).map(|value: Option<&str>| value.map(Cell::Text)),
+            };
+            let cells = (0..row.len()).map(|column| Ok(cell(column)?.unwrap_or(Cell::Null)));
+            visit(Row(cells.collect::<Result<Vec<_>>>()?.iter()))?;
+        }
+        Ok(())
     }
 }
 
@@ -176,32 +194,26 @@ impl Dialect for Postgres {
         params: &[Param<'_>],
         visit: &mut dyn FnMut(Row<'_>) -> Result<()>,
     ) -> Result<()> {
-        let values: Vec<Bound> = params.iter().map(scalar).collect();
-        let statement = self.prepare(sql, &values)?;
-        let watch = self.watchdog.watch();
-        let mut rows = self.client()?.query_raw(&statement, values.iter().map(|(value, _)| value.as_ref()))?;
-        drop(watch);
-        while let Some(row) = rows.next()? {
-            let cell = |column: usize| match *row.columns()[column].type_() {
-                Type::INT8 => row.try_get(column).map(|value: Option<i64>| value.map(Cell::Int)),
-                Type::INT4 => row.try_get(column).map(|value: Option<i32>| value.map(|value| Cell::Int(value.into()))),
-                _ => row.try_get(column).map(|value: Option<&str>| value.map(Cell::Text)),
-            };
-            let cells = (0..row.len()).map(|column| Ok(cell(column)?.unwrap_or(Cell::Null)));
-            visit(Row(cells.collect::<Result<Vec<_>>>()?.iter()))?;
-        }
-        Ok(())
+        self.query(sql, &params.iter().map(scalar).collect::<Vec<_>>(), visit)
     }
 
-    fn insert(&mut self, table: &str, columns: &[&str], rows: &[Param<'_>]) -> Result<()> {
-        let sql = format!("insert into {table} ({}) select * from {}", columns.join(", "), unnest(columns));
+    fn insert(&mut self, table: &str, columns: &[&str], rows: &[Param<'_>], ending: &str) -> Result<()> {
+        let given = listed("$", 1..=columns.len());
+        let sql = format!("insert into {table} ({}) select * from unnest({given}) {ending}", columns.join(", "));
         self.run(&sql, &arrays(columns.len(), rows)).map(drop)
     }
 
-    fn delete(&mut self, table: &str, columns: &[&str], rows: &[Param<'_>]) -> Result<u64> {
-        let equal: Vec<String> = columns.iter().map(|column| format!("{table}.{column} = given.{column}")).collect();
-        let sql = format!("delete from {table} using {} where {}", unnest(columns), equal.join(" and "));
-        self.run(&sql, &arrays(columns.len(), rows))
+    /// Writers take turns, so a row stays where it was found.
+    fn change(&mut self, change: &Change<'_>, width: usize, rows: &[Param<'_>]) -> Result<u64> {
+        let (find, shared) = (format!("select ctid from {} where {}", change.table, change.condition), change.values());
+        let found = for_each_given(&find, shared.len() + 1..=shared.len() + width);
+        let sql = format!("{} where ctid = any(array(select found.ctid from {found}))", change.action());
+        self.run(&sql, &Vec::from_iter(shared.iter().map(scalar).chain(arrays(width, rows))))
+    }
+
+    fn query_each(&mut self, sql: &str, width: usize, rows: &[Param<'_>], visit: &mut VisitEach<'_>) -> Result<()> {
+        let sql = format!("select given.number - 1, found.* from {}", for_each_given(sql, 1..=width));
+        self.query(&sql, &arrays(width, rows), &mut |mut row| visit(row.get()?, row))
     }
 
     fn flavor(&self) -> Flavor {
@@ -245,20 +257,28 @@ fn last_value(answer: &[SimpleQueryMessage]) -> Option<&str> {
         .get(0)
 }
 
-fn unnest(columns: &[&str]) -> String {
-    let parameters: Vec<String> = (1..=columns.len()).map(|number| format!("${number}")).collect();
-    format!("unnest({}) as given ({})", parameters.join(", "), columns.join(", "))
+fn listed(prefix: &str, numbers: RangeInclusive<usize>) -> String {
+    Vec::from_iter(numbers.map(|number| format!("{prefix}{number}"))).join(", ")
+}
+
+/// Runs the query once for each position in the arrays that take the place of these parameters.
+///
+/// The `offset` keeps the planner from making it a join, which it would turn round while the table seems empty.
+fn for_each_given(query: &str, numbers: RangeInclusive<usize>) -> String {
+    let (arrays, names) = (listed("$", numbers.clone()), listed("p", numbers));
+    let query = query.replace('$', "given.p");
+    format!("unnest({arrays}) with ordinality as given ({names}, number), lateral ({query} offset 0) as found")
 }
 
 fn int(param: &Param<'_>) -> Option<i64> {
     if let Param::Int(value) = param { *value } else { None }
 }
 
-fn text(param: &Param<'_>) -> Option<String> {
-    if let Param::Text(value) = param { value.as_deref().map(str::to_owned) } else { None }
+fn text<'a>(param: &'a Param<'_>) -> Option<&'a str> {
+    if let Param::Text(value) = param { value.as_deref() } else { None }
 }
 
-fn scalar(param: &Param<'_>) -> Bound {
+fn scalar<'a>(param: &'a Param<'_>) -> Bound<'a> {
     match param {
         Param::Int(_) => (Box::new(int(param)), Type::INT8),
         Param::Text(_) => (Box::new(text(param)), Type::TEXT),
@@ -266,8 +286,8 @@ fn scalar(param: &Param<'_>) -> Bound {
 }
 
 /// One array for each column.
-fn arrays(width: usize, rows: &[Param<'_>]) -> Vec<Bound> {
-    let array = |column: usize| -> Bound {
+fn arrays<'a>(width: usize, rows: &'a [Param<'_>]) -> Vec<Bound<'a>> {
+    let array = |column: usize| -> Bound<'a> {
         let values = rows[column..].iter().step_by(width);
         match rows[column] {
             Param::Int(_) => (Box::new(values.map(int).collect::<Vec<_>>()), Type::INT8_ARRAY),

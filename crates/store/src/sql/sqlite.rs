@@ -11,7 +11,7 @@ use sqlfleet_core::AgentId;
 
 use super::bells::{self, Bell};
 use super::sqlite_file::{LOCK_POLL, LOCK_POLLS, SqliteFile, wait_for_lock, with_suffix};
-use super::{Access, Cell, Dialect, Flavor, Param, Row};
+use super::{Access, Cell, Change, Dialect, Flavor, Param, Row, VisitEach};
 use crate::transactions::Listener;
 use crate::{Result, StoreError, Topic};
 
@@ -66,9 +66,10 @@ impl Sqlite {
         Ok(self.connection.prepare_cached(&sql.replace('$', "?"))?)
     }
 
-    fn execute_for_each(&self, sql: &str, width: usize, rows: &[Param<'_>]) -> Result<u64> {
+    fn execute_for_each(&self, sql: &str, shared: &[Param<'_>], width: usize, rows: &[Param<'_>]) -> Result<u64> {
         let mut statement = self.prepare(sql)?;
-        rows.chunks(width).try_fold(0, |count, row| Ok(count + statement.execute(params_from_iter(row))? as u64))
+        let execute = |row| Ok(statement.execute(params_from_iter(shared.iter().chain(row)))? as u64);
+        rows.chunks(width).map(execute).sum()
     }
 
     fn lock_file(&self, agent: &AgentId) -> PathBuf {
@@ -134,18 +135,20 @@ impl Dialect for Sqlite {
         Ok(())
     }
 
-    fn insert(&mut self, table: &str, columns: &[&str], rows: &[Param<'_>]) -> Result<()> {
-        let sql =
-            format!("insert into {table} ({}) values ({})", columns.join(", "), vec!["?"; columns.len()].join(", "));
-        self.execute_for_each(&sql, columns.len(), rows).map(drop)
+    fn insert(&mut self, table: &str, columns: &[&str], rows: &[Param<'_>], ending: &str) -> Result<()> {
+        let (names, values) = (columns.join(", "), vec!["?"; columns.len()].join(", "));
+        let sql = format!("insert into {table} ({names}) values ({values}) {ending}");
+        self.execute_for_each(&sql, &[], columns.len(), rows).map(drop)
     }
 
-    fn delete(&mut self, table: &str, columns: &[&str], rows: &[Param<'_>]) -> Result<u64> {
-        self.execute_for_each(
-            &format!("delete from {table} where {} = ?", columns.join(" = ? and ")),
-            columns.len(),
-            rows,
-        )
+    fn change(&mut self, change: &Change<'_>, width: usize, rows: &[Param<'_>]) -> Result<u64> {
+        self.execute_for_each(&format!("{} where {}", change.action(), change.condition), change.values(), width, rows)
+    }
+
+    fn query_each(&mut self, sql: &str, width: usize, rows: &[Param<'_>], visit: &mut VisitEach<'_>) -> Result<()> {
+        rows.chunks(width)
+            .enumerate()
+            .try_for_each(|(at, params)| self.for_each(sql, params, &mut |row| visit(at, row)))
     }
 
     fn flavor(&self) -> Flavor {

@@ -24,7 +24,6 @@ use crate::run::{Scripts, StepRun};
 /// Claims are taken ahead only while they are used up this fast, so that history never shows a slow target as begun
 /// long before it is.
 const QUICK_REFILL: Duration = Duration::from_millis(50);
-const MOST_AHEAD: usize = 1024;
 
 /// With the scripts of each step of its flow.
 type Means = (Arc<dyn Driver>, Vec<Scripts>);
@@ -151,12 +150,12 @@ impl Lane {
         has_too_much || is_running_low || is_finished
     }
 
-    pub fn ask(&mut self, wanted: usize, is_crowded: bool, now: Instant) -> LaneAsk {
+    pub fn ask(&mut self, wanted: usize, most_ahead: usize, now: Instant) -> LaneAsk {
         let is_quick = self.last_refill.is_some_and(|last| now < last + QUICK_REFILL);
-        let may_claim_ahead = self.run.step.may_claim_ahead() && !is_crowded && !self.is_stopped();
+        let may_claim_ahead = self.run.step.may_claim_ahead() && !self.is_stopped();
         let finished = std::mem::take(&mut self.finished_since_ask);
-        self.ahead = if is_quick && may_claim_ahead { (self.ahead.max(finished * 4)).min(MOST_AHEAD) } else { 0 };
-        (self.last_refill, self.was_poked) = (Some(now), false);
+        self.ahead = if is_quick && may_claim_ahead { (self.ahead.max(finished * 4)).min(most_ahead) } else { 0 };
+        self.was_poked = false;
         let QueuedServer { key, identity, place, .. } = &self.server;
         let pool =
             || format!("{} {identity} {}", self.run.context.first_in_flow, place.pool.as_deref().unwrap_or_default());
@@ -175,6 +174,7 @@ impl Lane {
         (self.slots, self.recorded, self.execution_is_paused) =
             (grant.slots, grant.recorded, grant.execution_is_paused);
         self.is_paused = grant.held_back && may_pause && !self.has_outcomes();
+        self.last_refill = Some(now);
         if !self.was_poked {
             self.next_due = grant.next_due.map(|wait| now + wait);
         }
