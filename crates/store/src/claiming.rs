@@ -1,4 +1,4 @@
-//! Hands out the targets that are next in the queue, with one read and one write for all lanes of an exchange.
+//! Hands out the targets that are next in the queue, and takes them back. Each statement serves all lanes at once.
 
 use std::collections::HashSet;
 
@@ -48,7 +48,7 @@ pub(crate) fn fronts(tx: &mut Transaction<'_>, lanes: &[(&LaneAsk, usize)]) -> R
     })?;
     let front = |(mut targets, (lane, _)): (Vec<Claim>, &(&LaneAsk, usize))| {
         // SQL promises no order beyond the query of one lane.
-        targets.sort_unstable_by_key(|target| (target.key.due_time, target.key.ordinal));
+        targets.sort_unstable_by_key(|target| target.key.order());
         Front { targets, execution_is_paused: paused.contains(&lane.execution) }
     };
     Ok(found.into_iter().zip(lanes).map(front).collect())
@@ -77,4 +77,16 @@ pub(crate) fn save<'a>(
         return Err(StoreError::Failed("one exchange asked twice for the same targets".to_owned()));
     }
     Ok(())
+}
+
+/// Takes the targets out of the queue, neighbours as one range. Fails unless each is still the agent's.
+pub(crate) fn end(tx: &mut Transaction<'_>, agent: &AgentId, keys: &[ClaimKey]) -> Result<()> {
+    let runs = keys.chunk_by(|key, next| ClaimKey { ordinal: key.ordinal + 1, ..*key }.order() == next.order());
+    let ranges = Vec::from_iter(runs.map(|run| {
+        let (first, last) = (run[0], run[run.len() - 1]);
+        row![first.step, first.server, first.due_time, first.ordinal, last.ordinal, agent.as_str()]
+    }));
+    let condition = "step_key = $1 and server_key = $2 and due_time = $3 and ordinal between $4 and $5 and agent = $6";
+    let ended = tx.change_for_each(&Change { table: "queue", set: None, condition }, &ranges)?;
+    if ended == keys.len() as u64 { Ok(()) } else { Err(StoreError::LeaseLost) }
 }

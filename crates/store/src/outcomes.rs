@@ -10,7 +10,7 @@ use sqlfleet_core::lifecycle::Lifecycle;
 use sqlfleet_core::rollout::Losses;
 
 use crate::sql::{Bulk, Change, Json, Row, Transaction, params, row};
-use crate::{Result, ServerKey, StepKey, StoreError, look, waves};
+use crate::{Result, ServerKey, StepKey, claiming, look, waves};
 
 #[derive(Clone, Copy, Debug)]
 pub struct ClaimKey {
@@ -20,6 +20,12 @@ pub struct ClaimKey {
     pub(crate) ordinal: i64,
     /// It came from the step before, so there may be no lane that would claim it again.
     pub(crate) came_by_flow: bool,
+}
+
+impl ClaimKey {
+    pub(crate) fn order(&self) -> (StepKey, i64, Timestamp, i64) {
+        (self.step, self.server.0, self.due_time, self.ordinal)
+    }
 }
 
 /// A target that one agent alone may run.
@@ -68,7 +74,10 @@ pub(crate) fn mark_publishing(tx: &mut Transaction<'_>, agent: &AgentId, claims:
 
 /// Fails unless every claim is still the agent's. Returns the steps that they belong to, in order.
 pub(crate) fn record(tx: &mut Transaction<'_>, agent: &AgentId, outcomes: &[Outcome]) -> Result<Vec<StepKey>> {
-    let mut claims = Bulk::new("queue", ["step_key", "server_key", "due_time", "ordinal", "agent"]);
+    let mut outcomes = Vec::from_iter(outcomes);
+    // Both engines write faster in the order of the keys.
+    outcomes.sort_by_key(|outcome| outcome.claim.key.order());
+    claiming::end(tx, agent, &Vec::from_iter(outcomes.iter().map(|outcome| outcome.claim.key)))?;
     #[rustfmt::skip]
     let mut done = Bulk::new("target_executions", [
         "step_key", "ordinal", "server_key", "database_name", "lifecycle", "effect", "attempts",
@@ -91,7 +100,6 @@ pub(crate) fn record(tx: &mut Transaction<'_>, agent: &AgentId, outcomes: &[Outc
         let ClaimKey { step, server, due_time, ordinal, came_by_flow } = *key;
         let Progress { attempts, retries, spent, start_time, effect, ref predecessor, rounds, rows_done } = *progress;
         let database = database.as_str();
-        claims.push(row![step, server, due_time, ordinal, agent.as_str()]);
         steps.push(step);
         let due_again = match next {
             Next::Done(last) | Next::Onward(last) => {
@@ -140,9 +148,6 @@ pub(crate) fn record(tx: &mut Transaction<'_>, agent: &AgentId, outcomes: &[Outc
             step, server, due_again, ordinal, database, attempts, retries, spent, start_time, effect, *predecessor,
             rounds, rows_done,
         ]);
-    }
-    if claims.delete(tx)? != outcomes.len() as u64 {
-        return Err(StoreError::LeaseLost);
     }
     done.insert(tx)?;
     earlier.insert(tx)?;

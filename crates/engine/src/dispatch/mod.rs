@@ -165,6 +165,10 @@ impl Dispatcher {
                 () = draining.cancelled(), if !self.is_draining => {}
                 () = &mut alarm => self.ring_alarms(),
             }
+            // A round looks at every active server, so the attempts that are about to end had better share one.
+            if self.turns.active.len() > 1 {
+                tokio::task::yield_now().await;
+            }
             while let Some(event) = self.events.try_join_next() {
                 self.handle(joined(event))?;
             }

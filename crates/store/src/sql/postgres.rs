@@ -198,8 +198,9 @@ impl Dialect for Postgres {
     }
 
     fn insert(&mut self, table: &str, columns: &[&str], rows: &[Param<'_>], ending: &str) -> Result<()> {
-        let given = listed("$", 1..=columns.len());
-        let sql = format!("insert into {table} ({}) select * from unnest({given}) {ending}", columns.join(", "));
+        // After `from`, each array would first be copied to a store of its own.
+        let given = Vec::from_iter((1..=columns.len()).map(|number| format!("unnest(${number})"))).join(", ");
+        let sql = format!("insert into {table} ({}) select {given} {ending}", columns.join(", "));
         self.run(&sql, &arrays(columns.len(), rows)).map(drop)
     }
 
