@@ -9,8 +9,8 @@ use sqlfleet_core::failure::Cause;
 use sqlfleet_core::lifecycle::Lifecycle;
 use sqlfleet_core::rollout::Losses;
 
-use crate::sql::{Bulk, Json, Row, Transaction, params, row};
-use crate::{LaneAsk, Result, ServerKey, StepKey, StoreError, look, waves};
+use crate::sql::{Bulk, Change, Json, Row, Transaction, params, row};
+use crate::{Result, ServerKey, StepKey, claiming, look, waves};
 
 #[derive(Clone, Copy, Debug)]
 pub struct ClaimKey {
@@ -20,6 +20,12 @@ pub struct ClaimKey {
     pub(crate) ordinal: i64,
     /// It came from the step before, so there may be no lane that would claim it again.
     pub(crate) came_by_flow: bool,
+}
+
+impl ClaimKey {
+    pub(crate) fn order(&self) -> (StepKey, i64, Timestamp, i64) {
+        (self.step, self.server.0, self.due_time, self.ordinal)
+    }
 }
 
 /// A target that one agent alone may run.
@@ -59,39 +65,19 @@ impl Claim {
     }
 }
 
-pub(crate) fn claim(
-    tx: &mut Transaction<'_>,
-    agent: &AgentId,
-    &LaneAsk { execution, step, server, .. }: &LaneAsk,
-    most: usize,
-) -> Result<Vec<Claim>> {
-    let sql =
-        "select due_time, ordinal, database_name, attempts, retries, spent, start_time, effect, predecessor, rounds, rows_done
-               from queue where step_key = $1 and server_key = $2 and due_time <= $3 and agent is null
-               and (select paused_by from executions where execution_key = $5) is null
-               order by due_time, ordinal limit $4";
-    let claims = tx.all(sql, params![step, server, tx.now, most, execution], |row| {
-        Claim::read(ClaimKey { step, server, due_time: row.get()?, ordinal: row.get()?, came_by_flow: false }, row)
-    })?;
-    if let (Some(Claim { key: first, .. }), Some(Claim { key: last, .. })) = (claims.first(), claims.last()) {
-        tx.execute(
-            "update queue set agent = $1, claim_time = $2 where step_key = $3 and server_key = $4 and agent is null
-             and (due_time, ordinal) >= ($5, $6) and (due_time, ordinal) <= ($7, $8)",
-            params![*agent, tx.now, step, server, first.due_time, first.ordinal, last.due_time, last.ordinal],
-        )?;
-    }
-    Ok(claims)
-}
-
-pub(crate) fn mark_publishing(tx: &mut Transaction<'_>, agent: &AgentId, claim: &ClaimKey) -> Result<()> {
-    let sql = "update queue set publishing = 1
-               where step_key = $1 and server_key = $2 and due_time = $3 and ordinal = $4 and agent = $5";
-    tx.execute(sql, params![claim.step, claim.server, claim.due_time, claim.ordinal, *agent]).map(drop)
+pub(crate) fn mark_publishing(tx: &mut Transaction<'_>, agent: &AgentId, claims: &[ClaimKey]) -> Result<()> {
+    let condition = "step_key = $1 and server_key = $2 and due_time = $3 and ordinal = $4 and agent = $5";
+    let keys = claims.iter().map(|key| row![key.step, key.server, key.due_time, key.ordinal, agent.as_str()]);
+    let change = Change { table: "queue", set: Some(("publishing = 1", &[])), condition };
+    tx.change_for_each(&change, &Vec::from_iter(keys)).map(drop)
 }
 
 /// Fails unless every claim is still the agent's. Returns the steps that they belong to, in order.
 pub(crate) fn record(tx: &mut Transaction<'_>, agent: &AgentId, outcomes: &[Outcome]) -> Result<Vec<StepKey>> {
-    let mut claims = Bulk::new("queue", ["step_key", "server_key", "due_time", "ordinal", "agent"]);
+    let mut outcomes = Vec::from_iter(outcomes);
+    // Both engines write faster in the order of the keys.
+    outcomes.sort_by_key(|outcome| outcome.claim.key.order());
+    claiming::end(tx, agent, &Vec::from_iter(outcomes.iter().map(|outcome| outcome.claim.key)))?;
     #[rustfmt::skip]
     let mut done = Bulk::new("target_executions", [
         "step_key", "ordinal", "server_key", "database_name", "lifecycle", "effect", "attempts",
@@ -114,7 +100,6 @@ pub(crate) fn record(tx: &mut Transaction<'_>, agent: &AgentId, outcomes: &[Outc
         let ClaimKey { step, server, due_time, ordinal, came_by_flow } = *key;
         let Progress { attempts, retries, spent, start_time, effect, ref predecessor, rounds, rows_done } = *progress;
         let database = database.as_str();
-        claims.push(row![step, server, due_time, ordinal, agent.as_str()]);
         steps.push(step);
         let due_again = match next {
             Next::Done(last) | Next::Onward(last) => {
@@ -163,9 +148,6 @@ pub(crate) fn record(tx: &mut Transaction<'_>, agent: &AgentId, outcomes: &[Outc
             step, server, due_again, ordinal, database, attempts, retries, spent, start_time, effect, *predecessor,
             rounds, rows_done,
         ]);
-    }
-    if claims.delete(tx)? != outcomes.len() as u64 {
-        return Err(StoreError::LeaseLost);
     }
     done.insert(tx)?;
     earlier.insert(tx)?;

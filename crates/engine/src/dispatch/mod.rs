@@ -31,6 +31,9 @@ use turns::Turns;
 
 /// The longest that an outcome stays unrecorded.
 const FLUSH: Duration = Duration::from_millis(200);
+/// Claims taken ahead, shared among the servers. It bounds how long one exchange keeps other writers waiting.
+const MOST_AHEAD: usize = 4096;
+const MOST_AHEAD_IN_LANE: usize = 1024;
 /// A process that has died wakes nobody, so one that waits looks again after this.
 pub const LOOK_AGAIN: Duration = Duration::from_secs(1);
 
@@ -161,6 +164,10 @@ impl Dispatcher {
                 Ok(()) = room.changed() => self.hear_of_room(),
                 () = draining.cancelled(), if !self.is_draining => {}
                 () = &mut alarm => self.ring_alarms(),
+            }
+            // A round looks at every active server, so the attempts that are about to end had better share one.
+            if self.turns.active.len() > 1 {
+                tokio::task::yield_now().await;
             }
             while let Some(event) = self.events.try_join_next() {
                 self.handle(joined(event))?;
@@ -299,10 +306,11 @@ impl Dispatcher {
         if !urgent.contains(&true) && self.passing.is_empty() && now < self.flush_at() {
             return;
         }
+        let most_ahead = if is_crowded { 0 } else { MOST_AHEAD_IN_LANE.min(MOST_AHEAD / wishes.len().max(1)) };
         let (hosts, mut exchange, mut asking) = (&mut self.turns.hosts, std::mem::take(&mut self.pending), Vec::new());
         for ((index, wanted), is_urgent) in wishes.into_iter().zip(urgent) {
             if is_urgent || hosts[index].has_outcomes() {
-                exchange.asks.push(hosts[index].ask(wanted, is_crowded, now));
+                exchange.asks.push(hosts[index].ask(wanted, most_ahead, now));
                 asking.push(index);
             }
         }
