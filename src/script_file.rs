@@ -8,7 +8,7 @@ use sqlfleet_core::script::{MAX_SCRIPT_BYTES, Problem};
 use sqlfleet_core::step::Source;
 use sqlfleet_engine::text_file::{self, ENCODINGS, TextError};
 
-use crate::cli::ScriptArgs;
+use crate::cli::run::ScriptArgs;
 
 pub struct Script {
     pub text: String,

@@ -4,7 +4,7 @@ use sqlfleet_core::value::Value;
 use sqlfleet_engine::Resident;
 use sqlfleet_engine::operations::{Agents, ListAgents, PauseSchedules, ResizeAgents, ResumeSchedules};
 
-use crate::agent_cli::AgentCommand;
+use crate::cli::agent::AgentCommand;
 use crate::context::Context;
 use crate::exit::{Error, Exit, Outcome};
 use crate::listing::{self, Listing};

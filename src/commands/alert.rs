@@ -3,7 +3,7 @@
 use sqlfleet_core::value::Value;
 use sqlfleet_engine::operations::{ListAlerts, MessageRecord, TestAlert};
 
-use crate::alert_cli::AlertCommand;
+use crate::cli::alert::AlertCommand;
 use crate::context::Context;
 use crate::exit::{Error, Exit, Outcome};
 use crate::listing::{self, Listing, optional};

@@ -8,9 +8,9 @@ use sqlfleet_engine::fleet_file::{Action, Applied, Bundle, Difference, Document}
 use sqlfleet_engine::operations::{Apply, Export};
 use sqlfleet_engine::output::{Format, printable};
 
+use crate::cli::fleet::ApplyArgs;
 use crate::context::Context;
 use crate::exit::{Error, Exit, Outcome};
-use crate::fleet_cli::ApplyArgs;
 use crate::listing::{self, Listing};
 use crate::report::{say, warn};
 

@@ -5,8 +5,8 @@ use sqlfleet_core::value::Value;
 use sqlfleet_engine::operations::{ApproveEndpoint, ListEndpoints, ListHostKeys, RevokeEndpoint};
 use sqlfleet_engine::private_endpoints::{EndpointStatus, HostKey};
 
+use crate::cli::endpoint::EndpointCommand;
 use crate::context::Context;
-use crate::endpoint_cli::EndpointCommand;
 use crate::exit::{Error, Exit, Outcome};
 use crate::listing::{self, Listing, optional};
 use crate::prompt;

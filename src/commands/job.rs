@@ -6,9 +6,9 @@ use sqlfleet_engine::operations::{
 };
 
 use super::apply::{print_document, say_it_starts};
+use crate::cli::fleet::JobCommand;
 use crate::context::Context;
 use crate::exit::{Exit, Outcome};
-use crate::fleet_cli::JobCommand;
 use crate::listing::{self, Listing, optional};
 use crate::report::say;
 

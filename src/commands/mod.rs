@@ -21,11 +21,12 @@ mod targets;
 mod token;
 mod tsql;
 
-use crate::agent_cli::AgentArgs;
-use crate::cli::{Cli, Command, ExecutionCommand};
+use crate::cli::agent::AgentArgs;
+use crate::cli::execution::ExecutionCommand;
+use crate::cli::token::KeyCommand;
+use crate::cli::{Cli, Command};
 use crate::context::Context;
 use crate::exit::Outcome;
-use crate::token_cli::KeyCommand;
 
 pub fn run(Cli { command, mut global }: Cli) -> Outcome {
     // SQLFLEET_URL may well be set where an agent is started, or a shell.

@@ -5,9 +5,9 @@ use std::time::Duration;
 use sqlfleet_engine::Before;
 use sqlfleet_engine::operations::{GetRetention, Kept, Purge, SetRetention};
 
+use crate::cli::execution::PurgeArgs;
 use crate::context::Context;
 use crate::exit::{Error, Exit, Outcome};
-use crate::history_cli::PurgeArgs;
 use crate::report::{count, say};
 use crate::{listing, prompt};
 

@@ -9,7 +9,7 @@ use sqlfleet_engine::operations::{PreviewRetry, Retry, RetryPreview};
 
 use super::{completion, start};
 use crate::backend::Way;
-use crate::cli::RetryArgs;
+use crate::cli::execution::RetryArgs;
 use crate::context::Context;
 use crate::exit::{Exit, Outcome};
 use crate::output_file::OutputFile;

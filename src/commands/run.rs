@@ -10,7 +10,7 @@ use sqlfleet_server::Client;
 
 use super::completion;
 use crate::backend::{Backend, Way};
-use crate::cli::{ExecArgs, QueryArgs, RunArgs};
+use crate::cli::run::{ExecArgs, QueryArgs, RunArgs};
 use crate::context::Context;
 use crate::exit::{Error, Exit, Outcome};
 use crate::output_file::OutputFile;

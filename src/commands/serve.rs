@@ -10,7 +10,7 @@ use sqlfleet_engine::{Service, Shutdown};
 use sqlfleet_server::{Api, Certificate, Listener, TdsListener};
 use tokio::runtime::Builder;
 
-use crate::agent_cli::{AgentArgs, LogFormat};
+use crate::cli::agent::{AgentArgs, LogFormat};
 use crate::context::{Context, Response};
 use crate::exit::{Error, Exit, Outcome};
 use crate::listing;

@@ -14,8 +14,8 @@ use sqlfleet_engine::operations::ListCharges;
 use sqlfleet_engine::output::{Format, Visit};
 use sqlfleet_engine::simulate::{Replay, Trace, read_trace};
 
-use crate::capacity_cli::SimulateArgs;
 use crate::chart;
+use crate::cli::capacity::SimulateArgs;
 use crate::context::Context;
 use crate::exit::{Exit, Outcome};
 use crate::listing::{self, Listing};

@@ -5,7 +5,7 @@ use sqlfleet_core::value::{TARGET_COLUMNS, Value};
 use sqlfleet_engine::operations::{NotListed, PreviewTargets};
 use sqlfleet_engine::{Fleet, LeftOut, Plan, Selection};
 
-use crate::cli::TargetArgs;
+use crate::cli::run::TargetArgs;
 use crate::context::Context;
 use crate::exit::{Exit, Outcome};
 use crate::listing::{self, Listing};

@@ -4,11 +4,11 @@ use jiff::Timestamp;
 use sqlfleet_core::value::Value;
 use sqlfleet_engine::operations::{AuditEntry, CreateToken, ListAudit, ListTokens, RevokeToken, RotateKey, Token};
 
+use crate::cli::token::TokenCommand;
 use crate::context::Context;
 use crate::exit::{Exit, Outcome};
 use crate::listing::{self, Listing, optional};
 use crate::report::{count, say};
-use crate::token_cli::TokenCommand;
 
 pub fn run(context: &Context, command: TokenCommand) -> Outcome {
     let backend = context.backend()?;

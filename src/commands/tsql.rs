@@ -15,12 +15,12 @@ use sqlfleet_engine::views::{Datum, Spool};
 use tokio::task::block_in_place;
 
 use crate::backend::Way;
+use crate::cli::tsql::TsqlArgs;
 use crate::context::Context;
 use crate::exit::{Error, Exit, Outcome};
 use crate::listing::{self, Listing};
 use crate::report::say;
 use crate::script_file;
-use crate::tsql_cli::TsqlArgs;
 
 struct Printer<'a> {
     context: &'a Context,

@@ -8,7 +8,7 @@ use sqlfleet_engine::Execution;
 use sqlfleet_engine::capacities::CapacityStatus;
 use sqlfleet_engine::operations::{ForgiveCapacity, Forgiven, PauseCapacity, ResizeCapacity, ResumeCapacity};
 
-use crate::capacity_cli::CapacityCommand;
+use crate::cli::capacity::CapacityCommand;
 use crate::context::Context;
 use crate::exit::{Exit, Outcome};
 use crate::report::say;

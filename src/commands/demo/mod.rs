@@ -12,9 +12,9 @@ use sqlfleet_engine::fleet_file::Bundle;
 use sqlfleet_engine::operations::{Apply, CreateToken, ListJobs, RevokeToken, Role, StartJob};
 
 use super::{run, serve};
-use crate::agent_cli::AgentArgs;
 use crate::backend::Backend;
-use crate::cli::QueryArgs;
+use crate::cli::agent::AgentArgs;
+use crate::cli::run::QueryArgs;
 use crate::context::Context;
 use crate::exit::Outcome;
 use crate::listing;

@@ -1,29 +1,22 @@
-//! `query` and `exec`, in stages, so that a command can ask its user between them.
+//! The request behind `query` and `exec`.
 
 use std::collections::BTreeMap;
-use std::fmt::Display;
-use std::ops::RangeInclusive;
-use std::time::Duration;
 
 use base64::Engine as _;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use sqlfleet_core::definitions::{DEFAULT, folded};
 use sqlfleet_core::masking::Secrets;
-use sqlfleet_core::retry::RetryPolicy;
-use sqlfleet_core::step::{Destination, Mode, Source, Step};
+use sqlfleet_core::step::Mode;
 use sqlfleet_core::target::{Address, Selector};
 use sqlfleet_store::{Execution, StoreError};
 use uuid::Uuid;
 
 use super::{Call, Method, Operation, Problem, Role, Rollout, Route};
-use crate::output::FileFormat;
-use crate::{Fleet, Plan, Program, Run, Selection, Service};
 
 /// Names a saved server in the place of a URL, as in `server:dw/reports`.
-const SAVED_SERVER: &str = "server:";
+pub(super) const SAVED_SERVER: &str = "server:";
 
 /// Run a script on targets. It runs on the agent that answers, and ends if that agent does.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
@@ -70,25 +63,6 @@ pub struct Started {
     pub warnings: Vec<String>,
 }
 
-/// A run whose input has been checked.
-pub struct Draft {
-    service: Service,
-    id: Uuid,
-    audited: Option<String>,
-    expected_targets: Option<usize>,
-    workspace: String,
-    script_name: String,
-    program: Program,
-    selection: Selection,
-    output: Option<Selector>,
-}
-
-/// A run whose targets are known.
-pub struct PlannedRun {
-    draft: Draft,
-    pub plan: Plan,
-}
-
 impl Operation for AdHoc {
     type Answer = Started;
     const ROUTE: Route = Route::new(Method::Post, "/v1/executions", Role::Editor).large().starting();
@@ -107,8 +81,9 @@ impl Operation for AdHoc {
         if call.service.store.find_execution(&id.to_string()).is_ok() {
             return again();
         }
-        let (turn, draft) = (hosted.turn()?, call.draft(Self { id: Some(id), ..self })?);
-        let planned = call.wait_for(Draft { audited: None, ..draft }.plan())?;
+        let (turn, mut draft) = (hosted.turn()?, call.draft(Self { id: Some(id), ..self })?);
+        draft.audited = None;
+        let planned = call.wait_for(draft.plan())?;
         let warnings = planned.plan.warnings();
         match planned.start(call) {
             Ok(run) => hosted.complete(run, call.caller, turn),
@@ -158,170 +133,7 @@ impl AdHoc {
         format!("{}: {script}", parts.join(", "))
     }
 
-    fn digest(&self) -> String {
+    pub(super) fn digest(&self) -> String {
         URL_SAFE_NO_PAD.encode(Sha256::digest(self.described(usize::MAX)))
-    }
-}
-
-impl Call<'_> {
-    /// Refuses whatever can be known to be wrong before a server is reached.
-    pub fn draft(&self, request: AdHoc) -> Result<Draft, Problem> {
-        let (service, audited, defaults) = (self.own_service(), request.audited(), Step::new(request.mode));
-        if request.targets.is_empty() {
-            return Err(Problem::invalid("name at least one target"));
-        }
-        let workspace =
-            request.workspace.as_ref().or(self.caller.workspaces.first()).map_or(DEFAULT, String::as_str).to_owned();
-        if !self.caller.may_use(&workspace) {
-            return Err(Problem::forbidden(format_args!("{workspace} is not one of the token's workspaces")));
-        }
-        let selection =
-            self.selection(&service, &request.targets, &request.exclude, Some((&workspace, request.mode)))?;
-        let (output, output_selector) = self.output(&service, &request)?.unzip();
-        let timeout = within("timeout_seconds", request.timeout_seconds, 0.001..=365.0 * 86_400.0)?;
-        let (safeguards, window) = request.rollout.clone().read(request.mode, output.is_some())?;
-        if request.group_identical && (request.mode != Mode::ReadOnly || output.is_some()) {
-            return Err(Problem::invalid("--group-identical is for a query whose rows go to its caller"));
-        }
-        let step = Step {
-            safeguards,
-            window,
-            compares_answers: request.group_identical,
-            allow_use: request.allow_use,
-            request_digest: self.hosted.map(|_| request.digest()),
-            source: Source { file: request.file.clone(), encoding: request.encoding, masked: false },
-            variables: request
-                .variables
-                .into_iter()
-                .map(|(name, value)| (name.to_ascii_lowercase(), Some(value)))
-                .collect(),
-            target_groups: selection.groups.clone(),
-            excludes: selection.excludes.clone(),
-            timeout: timeout.map_or(defaults.timeout, Duration::from_secs_f64),
-            retry: request.retries.map_or(defaults.retry.clone(), RetryPolicy::with_retries),
-            max_connections: within("max_connections", request.max_connections, 1..=10_000)?,
-            concurrency: within("concurrency", request.concurrency, 1..=10_000)?.unwrap_or(defaults.concurrency),
-            output,
-            ..defaults
-        };
-        let script_name = request.file.unwrap_or_else(|| "the script".to_owned());
-        let engines = selection.selectors.iter().map(|selector| selector.address.engine());
-        let program = Program::new(step, request.sql.into(), engines);
-        let program = program.map_err(|error| Problem::invalid(format_args!("{script_name}: {error}")))?;
-        let (id, expected_targets, output) =
-            (request.id.unwrap_or_else(Uuid::new_v4), request.expected_targets, output_selector.flatten());
-        let draft =
-            Draft { service, id, audited, expected_targets, workspace, script_name, program, selection, output };
-        draft.selectors().for_each(|selector| draft.fleet().take_passwords_from(std::slice::from_ref(selector)));
-        Ok(draft)
-    }
-
-    /// Also returns a URL as a selector, which holds its password.
-    fn output(&self, service: &Service, request: &AdHoc) -> Result<Option<(Destination, Option<Selector>)>, Problem> {
-        let refuse = |why: &dyn Display| Problem::invalid(format_args!("--into: {why}"));
-        let (into, table) = match (&request.into, &request.table) {
-            (None, None) => return Ok(None),
-            (Some(into), Some(table)) if request.mode == Mode::ReadOnly => {
-                (into, table.parse().map_err(|why| refuse(&why))?)
-            }
-            _ => return Err(refuse(&"`into` and `table` go together, and with a read-only script")),
-        };
-        if let Some(rest) = into.strip_prefix(SAVED_SERVER) {
-            service.load_registry()?;
-            let (registry, (name, database)) = (service.fleet.registry(), rest.split_once('/').unwrap_or((rest, "")));
-            let server =
-                registry.servers.iter().find(|(saved, _)| folded(saved) == folded(name) && !database.is_empty());
-            let (name, _) = server.ok_or_else(|| refuse(&"write server:NAME/DATABASE, with a saved server's name"))?;
-            let address = registry.login(name, None).map_err(|why| refuse(&why))?;
-            if !self.caller.is_admin() && service.fleet.may_be_job_database(&address, database) {
-                return Err(Problem::needs(Role::Admin, "collecting into the job database"));
-            }
-            return Ok(Some((Destination { address, database: database.to_owned(), table, exists: false }, None)));
-        }
-        self.check_reach(service, &[], true)?;
-        let mut selector = Selector::parse(into, self.environment).map_err(|why| refuse(&why))?;
-        if let Address::Folder(folder) = &mut selector.address {
-            let canonical = std::fs::canonicalize(&folder).map_err(|why| refuse(&format_args!("{folder}: {why}")))?;
-            *folder = canonical.display().to_string();
-        }
-        let database = selector.databases.as_name().ok_or_else(|| refuse(&"name one database, without *"))?.to_owned();
-        let extension = database.rsplit_once('.').and_then(|(_, extension)| FileFormat::of_extension(extension));
-        if extension.is_some() && matches!(selector.address, Address::Folder(_)) {
-            return Err(refuse(&format_args!("it takes a database; write a file with -o {database}")));
-        }
-        Ok(Some((Destination { address: selector.address.clone(), database, table, exists: false }, Some(selector))))
-    }
-}
-
-impl Draft {
-    pub fn fleet(&self) -> &Fleet {
-        &self.service.fleet
-    }
-
-    /// The URLs and paths that it was given, for its targets and its output.
-    pub fn selectors(&self) -> impl Iterator<Item = &Selector> {
-        self.output.iter().chain(&self.selection.selectors)
-    }
-
-    pub async fn plan(mut self) -> Result<PlannedRun, Problem> {
-        let plan = self.service.fleet.expand(&self.selection).await;
-        for server in &plan.servers {
-            let checked = self.program.check_for(server.place.address.engine());
-            checked.map_err(|error| Problem::invalid(format_args!("{}: {error}", self.script_name)))?;
-        }
-        let Step { mode, output, .. } = &self.program.step;
-        // The database that the user meant to spare would be changed.
-        if let Some(exclude) = plan.idle_names().next().filter(|_| *mode != Mode::ReadOnly && plan.is_fully_listed()) {
-            return Err(Problem::invalid(format_args!(
-                "--exclude {exclude} matches none of the targets, so nothing ran; check its spelling with \
-                 `sqlfleet targets`, and give each name its own --exclude"
-            )));
-        }
-        if let Some(expected) = self.expected_targets.filter(|expected| *expected != plan.target_count()) {
-            let now = plan.target_count();
-            return Err(Problem::conflict(format_args!(
-                "there are now {now} targets and not {expected}, so nothing ran"
-            )));
-        }
-        if *mode != Mode::ReadOnly || output.is_some() {
-            self.service.fleet.check_for_twins(&plan).await.map_err(Problem::invalid)?;
-        }
-        Ok(PlannedRun { draft: self, plan })
-    }
-}
-
-impl PlannedRun {
-    /// Blocks, within reach of a runtime.
-    pub fn start(self, call: &Call<'_>) -> Result<Run, Problem> {
-        let Draft { service, id, audited, workspace, mut program, .. } = self.draft;
-        let start = || {
-            call.prepare_output(&service, &mut program)?;
-            Ok(service.start(id, program, self.plan, &workspace)?)
-        };
-        call.audit::<AdHoc, _>(audited, |_| format!("execution {id}"), start)
-    }
-}
-
-impl Call<'_> {
-    /// There is no point in asking the fleet for rows that have nowhere to go.
-    pub(super) fn prepare_output(&self, service: &Service, program: &mut Program) -> Result<(), Problem> {
-        let Some(destination) = &mut program.step.output else { return Ok(()) };
-        let Err(failure) = self.wait_for(service.fleet.prepare_output(destination)) else { return Ok(()) };
-        let hint = failure.hint.as_ref().map(|hint| format!("\nhint: {hint}")).unwrap_or_default();
-        let why = format!("--into {}/{}: {}{hint}", destination.address.name(), destination.database, failure.message);
-        Err(if failure.cause.is_transient() { Problem::unreachable(why) } else { Problem::invalid(why) })
-    }
-}
-
-pub(super) fn within<T: PartialOrd + Display>(
-    name: &str,
-    value: Option<T>,
-    range: RangeInclusive<T>,
-) -> Result<Option<T>, Problem> {
-    match value {
-        Some(value) if !range.contains(&value) => {
-            Err(Problem::invalid(format_args!("{name} is from {} to {}", range.start(), range.end())))
-        }
-        value => Ok(value),
     }
 }

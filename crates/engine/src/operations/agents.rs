@@ -4,8 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sqlfleet_store::Resident;
 
-use super::ad_hoc::within;
-use super::{Call, Done, Method, Operation, Problem, Role, Route};
+use super::{Call, Done, Method, Operation, Problem, Role, Route, within};
 
 /// List the resident agents that are alive.
 #[derive(Serialize, Deserialize, JsonSchema)]

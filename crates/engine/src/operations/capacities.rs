@@ -8,8 +8,7 @@ use serde::{Deserialize, Serialize};
 use sqlfleet_core::capacity::Size;
 use sqlfleet_store::StoreError;
 
-use super::ad_hoc::within;
-use super::{Call, Method, Operation, Page, Problem, Role, Route, page_size};
+use super::{Call, Method, Operation, Page, Problem, Role, Route, page_size, within};
 use crate::capacities::{
     CapacityEvent, CapacityLimitExceeded, CapacityStatus, Contribution, PastCharge, TimepointRecord,
 };

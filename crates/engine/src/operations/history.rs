@@ -7,8 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sqlfleet_store::{Before, Retention};
 
-use super::ad_hoc::within;
-use super::{Call, Method, Operation, Problem, Role, Route};
+use super::{Call, Method, Operation, Problem, Role, Route, within};
 
 const DAY: u64 = 86_400;
 

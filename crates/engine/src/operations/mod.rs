@@ -9,6 +9,7 @@ mod alerts;
 mod capacities;
 mod databases;
 mod definitions;
+mod drafts;
 mod editing;
 mod endpoints;
 mod executions;
@@ -34,11 +35,12 @@ pub use sqlfleet_core::access::{Caller, Role};
 use sqlfleet_core::target::Environment;
 
 use crate::Service;
-pub use ad_hoc::{AdHoc, Draft, PlannedRun, Started};
+pub use ad_hoc::{AdHoc, Started};
 pub use agents::*;
 pub use alerts::*;
 pub use capacities::*;
 pub use definitions::{Edited, JobRecord, Search};
+pub use drafts::{Draft, PlannedRun};
 pub use endpoints::*;
 pub use executions::*;
 pub use fleet::*;
@@ -282,3 +284,16 @@ fn numbered(cursor: Option<&str>) -> Result<Option<i64>, Problem> {
 /// For an operation that has nothing to tell.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Done {}
+
+fn within<T: PartialOrd + std::fmt::Display>(
+    name: &str,
+    value: Option<T>,
+    range: std::ops::RangeInclusive<T>,
+) -> Result<Option<T>, Problem> {
+    match value {
+        Some(value) if !range.contains(&value) => {
+            Err(Problem::invalid(format_args!("{name} is from {} to {}", range.start(), range.end())))
+        }
+        value => Ok(value),
+    }
+}

@@ -15,9 +15,8 @@ use sqlfleet_core::schedule::Window;
 use sqlfleet_core::step::Mode;
 use sqlfleet_store::{Execution, Filter, Mark};
 
-use super::ad_hoc::within;
 use super::executions::step_of;
-use super::{Apply, Call, Done, Method, Operation, Problem, Role, Route};
+use super::{Apply, Call, Done, Method, Operation, Problem, Role, Route, within};
 use crate::fleet_file::Bundle;
 
 /// As the keys of the same names in a fleet file.

@@ -5,8 +5,7 @@ use serde::{Deserialize, Serialize};
 use sqlfleet_core::definitions::folded;
 use sqlfleet_store::{JobDurations, StoreError};
 
-use super::ad_hoc::within;
-use super::{Call, Method, Operation, Page, Problem, Role, Route, page_size};
+use super::{Call, Method, Operation, Page, Problem, Role, Route, page_size, within};
 use crate::fleet_file::difference_of_steps;
 
 /// List jobs by name, each with the times and the outcomes of its last executions.

@@ -21,7 +21,7 @@ pub enum CapacityCommand {
     History {
         name: String,
         /// How far back, such as 2h or 30d
-        #[arg(long, default_value = "24h", value_parser = |text: &str| crate::cli::duration_within(text, "1s", "400d"))]
+        #[arg(long, default_value = "24h", value_parser = |text: &str| super::duration_within(text, "1s", "400d"))]
         last: Duration,
         /// Print the executions behind the timepoint at this time, such as 2031-05-01T09:00:30Z
         #[arg(long, value_name = "TIME", conflicts_with = "last")]

@@ -1,13 +1,72 @@
-//! The grammar of `execution purge` and `execution retention`.
+//! The grammar of `execution`.
 
-use clap::{ArgGroup, Args};
+use std::path::PathBuf;
+
+use clap::{ArgGroup, Args, Subcommand};
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
 use sqlfleet_engine::Before;
 use sqlfleet_engine::operations::Kept;
 
-use crate::cli::duration_within;
+use super::duration_within;
+use super::run::ScriptArgs;
+
+#[derive(Subcommand)]
+pub enum ExecutionCommand {
+    /// List executions, the newest first
+    List {
+        /// Only this job's
+        #[arg(long, value_name = "NAME")]
+        job: Option<String>,
+        /// How many
+        #[arg(long, default_value_t = 20)]
+        limit: u32,
+    },
+    /// Show what happened on each target
+    Show {
+        #[command(flatten)]
+        execution: Reference,
+        /// Only the targets that did not succeed
+        #[arg(long)]
+        failed: bool,
+    },
+    /// Start no more of an execution's targets. Those that are running go on to their end
+    Pause(Reference),
+    /// Let a paused execution go on
+    Resume(Reference),
+    /// Stop an execution, at the servers too
+    Cancel(Reference),
+    /// Run the targets that did not succeed again
+    Retry(RetryArgs),
+    /// Remove ended executions from history
+    Purge(PurgeArgs),
+    /// Show or set for how long history is kept
+    Retention(RetentionArgs),
+}
+
+#[derive(Args)]
+pub struct Reference {
+    /// An execution's id, the start of one, or `last`
+    pub id: String,
+}
+
+#[derive(Args)]
+pub struct RetryArgs {
+    #[command(flatten)]
+    pub execution: Reference,
+    /// Also repeat an as-is script where some of it committed, or may have
+    #[arg(long)]
+    pub repeat_uncertain: bool,
+    /// For a query, write the retried targets' rows to a new .csv, .json, .jsonl, .parquet or .xlsx file
+    #[arg(short, long, value_name = "FILE")]
+    pub output_file: Option<PathBuf>,
+    /// Don't ask first
+    #[arg(short, long)]
+    pub yes: bool,
+    #[command(flatten, next_help_heading = "Only for a script with passwords, which history does not keep")]
+    pub script: ScriptArgs,
+}
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("selector").required(true).multiple(true)))]

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::{Args, Subcommand, ValueEnum};
 
-use crate::cli::{concurrency, duration_within};
+use super::{concurrency, duration_within};
 
 #[derive(Args)]
 #[command(args_conflicts_with_subcommands = true)]

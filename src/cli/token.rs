@@ -5,7 +5,7 @@ use std::time::Duration;
 use clap::Subcommand;
 use sqlfleet_core::access::Role;
 
-use crate::cli::{duration_within, one_of};
+use super::{duration_within, one_of};
 
 #[derive(Subcommand)]
 pub enum TokenCommand {
