@@ -17,11 +17,8 @@ SERVERS = 100
 def add_contender(
     race: Race, stack: ExitStack, name: str, sqlfleet: Sqlfleet, targets: int, mode: str = "read-only", agents: int = 1
 ) -> None:
-    servers = {}
-    for number in range(SERVERS):
-        folder = sqlfleet.lab.new_folder()
-        (folder / "idle-databases").write_text(str(targets // SERVERS))
-        servers[f"server{number}"] = {"url": f"sqlite:{folder}"}
+    urls = [f"postgres://bench@{targets // SERVERS}.server{number}.invalid" for number in range(SERVERS)]
+    servers = {f"server{number}": {"url": url} for number, url in enumerate(urls)}
     step = {"name": "nothing", "target_group": "all", "sql": "select 1", "mode": mode}
     groups = {"all": {"include": [{"server": server} for server in servers]}}
     sqlfleet.apply({"servers": servers, "target_groups": groups, "jobs": {"nothing": {"steps": [step]}}})

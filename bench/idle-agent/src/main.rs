@@ -1,9 +1,9 @@
 //! A resident agent whose driver does nothing, so that dispatch alone can be timed. It stops when its input ends.
 //!
-//! It records successes for scripts that never ran. So it is no part of `sqlfleet`, and it knows no server but the
-//! folders that the benchmark makes for it, each with a file that says how many databases it stands for.
+//! It records successes for scripts that never ran. So it is no part of `sqlfleet`, and it knows no server that could
+//! exist: `500.a.invalid` stands for one with 500 databases.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,7 +16,10 @@ use sqlfleet_drivers::output::Output;
 use sqlfleet_drivers::{Contact, Driver, Inspection, Listed, Report, Session, Task};
 use sqlfleet_engine::{JobDatabase, Service, Shutdown};
 
-const COUNT_FILE: &str = "idle-databases";
+/// The same as the command's.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const LEASE: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Copy)]
@@ -27,9 +30,9 @@ struct Idle {
 
 impl Idle {
     fn at(address: &Address) -> Self {
-        let Address::Folder(folder) = address else { return Self { databases: None } };
-        let count = std::fs::read_to_string(Path::new(folder).join(COUNT_FILE));
-        Self { databases: count.ok().and_then(|count| count.parse().ok()) }
+        let Address::Network(endpoint) = address else { return Self { databases: None } };
+        let count = endpoint.host.strip_suffix(".invalid").and_then(|host| host.split('.').next());
+        Self { databases: count.and_then(|count| count.parse().ok()) }
     }
 }
 
@@ -40,7 +43,7 @@ fn refusal() -> Failure {
 #[async_trait]
 impl Driver for Idle {
     async fn list(&self) -> Result<Vec<Listed>, Failure> {
-        let listed = |number| Listed { name: format!("tenant{number:06}.db"), left_out: None, pool: None };
+        let listed = |number| Listed { name: format!("tenant{number:06}"), left_out: None, pool: None };
         Ok((0..self.databases.ok_or_else(refusal)?).map(listed).collect())
     }
 

@@ -88,8 +88,9 @@ impl JobDatabase {
         let Self::Postgres { hosts, database, .. } = self else {
             return Vec::from_iter(self.file().map(DatabaseId::File));
         };
-        let id =
-            |host: &Endpoint| DatabaseId::Named(Address::Network(host.clone()).identity(machine), database.clone());
+        let id = |host: &Endpoint| {
+            DatabaseId::Named(Address::Network(host.clone()).identity(machine).into(), database.clone())
+        };
         hosts.iter().map(id).collect()
     }
 }

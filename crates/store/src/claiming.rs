@@ -60,20 +60,18 @@ pub(crate) fn save<'a>(
     agent: &AgentId,
     taken: impl Iterator<Item = &'a [Claim]>,
 ) -> Result<()> {
-    let (mut ranges, mut count) = (Vec::new(), 0);
-    for claims in taken {
-        if let (Some(Claim { key: first, .. }), Some(Claim { key: last, .. })) = (claims.first(), claims.last()) {
-            ranges.push(row![first.step, first.server, first.due_time, first.ordinal, last.due_time, last.ordinal]);
-            count += claims.len() as u64;
-        }
-    }
+    // PostgreSQL would not end a scan at a bound on two columns, but read on through all with that time.
+    let runs = Vec::from_iter(taken.flat_map(|claims| claims.chunk_by(|a, b| a.key.due_time == b.key.due_time)));
+    let ranges = Vec::from_iter(runs.iter().map(|run| {
+        let (first, last) = (run[0].key, run[run.len() - 1].key);
+        row![first.step, first.server, first.due_time, first.ordinal, last.ordinal]
+    }));
     let change = Change {
         table: "queue",
         set: Some(("agent = $1, claim_time = $2", params![agent.as_str(), tx.now])),
-        condition: "step_key = $3 and server_key = $4 and agent is null
-                    and (due_time, ordinal) >= ($5, $6) and (due_time, ordinal) <= ($7, $8)",
+        condition: "step_key = $3 and server_key = $4 and due_time = $5 and ordinal between $6 and $7 and agent is null",
     };
-    if tx.change_for_each(&change, &ranges)? != count {
+    if tx.change_for_each(&change, &ranges)? != runs.iter().map(|run| run.len() as u64).sum::<u64>() {
         return Err(StoreError::Failed("one exchange asked twice for the same targets".to_owned()));
     }
     Ok(())

@@ -63,7 +63,8 @@ impl<'a> Resolver<'a> {
         }
         let first = &rules.include[0];
         let address = &self.server(first)?.address;
-        let mut excludes = GroupExcludes::new(self.fleet, address, included.iter().map(|(_, name, _)| name.as_str()));
+        let at_risk = included.iter().take_while(|_| !rules.exclude.is_empty()).map(|(_, name, _)| name.as_str());
+        let mut excludes = GroupExcludes::new(self.fleet, address, at_risk);
         for rule in &rules.exclude {
             let explain = |failure: Failure| Failure {
                 message: format!("nothing ran here, as an exclude could not be resolved: {}", failure.message),
@@ -73,7 +74,7 @@ impl<'a> Resolver<'a> {
         }
         let pools = if self.selection.by_pool { self.pools(rules).await? } else { HashMap::new() };
         let (mut parts, mut left_out) = (BTreeMap::<_, Vec<String>>::new(), Vec::new());
-        let (mut taken, mut targets) = (HashSet::new(), Vec::new());
+        let (mut taken, mut targets) = (HashSet::with_capacity(included.len()), Vec::new());
         for (rule, database, unlisted) in &included {
             let mut leave_out = |name: String, reason: Option<&str>| {
                 let why = reason.map_or_else(|| format!("excluded in {}", self.group), str::to_owned);

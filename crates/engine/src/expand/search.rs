@@ -75,7 +75,8 @@ impl Found {
         let GroupPart { server: name, pool, schemas_of, targets, .. } = part.clone();
         let server =
             self.position_of(Place { name, address: address.clone(), group: Some(group.to_owned()), pool, schemas_of });
-        let candidate = |name: String| Candidate { server, id: fleet.identify(&address, &name), name, left_out: None };
+        let identify = fleet.identifier(&address);
+        let candidate = |name: String| Candidate { server, id: identify(&name), name, left_out: None };
         self.candidates.extend(targets.into_iter().map(candidate));
     }
 
@@ -159,10 +160,10 @@ pub fn matching(
     let matches = if matches!(address, Address::Folder(_)) { Pattern::matches_file } else { Pattern::matches };
     // The job database has no bastion, but its server may be saved with one.
     let direct = address.private_endpoint().map(|_| address.through(None));
+    let (identify, identify_directly) = (fleet.identifier(address), direct.as_ref().map(|it| fleet.identifier(it)));
     let describe = |Listed { name, left_out, .. }: &Listed| {
-        let id = fleet.identify(address, name);
-        let is_directly = |direct: &Address| fleet.job_database.contains(&fleet.identify(direct, name));
-        let is_job_database = fleet.job_database.contains(&id) || direct.as_ref().is_some_and(is_directly);
+        let (id, direct_id) = (identify(name), identify_directly.as_ref().map(|identify| identify(name)));
+        let is_job_database = direct_id.iter().chain([&id]).any(|id| fleet.job_database.contains(id));
         let left_out = left_out.or(is_job_database.then_some("the job database"));
         (name.clone(), id, left_out)
     };

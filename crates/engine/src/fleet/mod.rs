@@ -31,7 +31,7 @@ const WAITS_TO_END_SESSIONS: [Duration; 3] =
 pub(crate) enum DatabaseId {
     File(FileId),
     /// Its server's identity, and its name.
-    Named(String, String),
+    Named(Arc<str>, String),
 }
 
 #[derive(Clone, Copy)]
@@ -157,9 +157,20 @@ impl Fleet {
     }
 
     pub(crate) fn identify(&self, address: &Address, database: &str) -> DatabaseId {
-        let file =
-            if let Address::Folder(folder) = address { FileId::of(&Path::new(folder).join(database)) } else { None };
-        file.map_or_else(|| DatabaseId::Named(address.identity(&self.machine), database.to_owned()), DatabaseId::File)
+        self.identifier(address)(database)
+    }
+
+    /// For many databases of one server.
+    pub(crate) fn identifier<'a>(&self, address: &'a Address) -> impl Fn(&str) -> DatabaseId + use<'a> {
+        let server: Arc<str> = address.identity(&self.machine).into();
+        move |database| {
+            let file = if let Address::Folder(folder) = address {
+                FileId::of(&Path::new(folder).join(database))
+            } else {
+                None
+            };
+            file.map_or_else(|| DatabaseId::Named(server.clone(), database.to_owned()), DatabaseId::File)
+        }
     }
 }
 

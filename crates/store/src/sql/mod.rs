@@ -4,6 +4,7 @@ mod bells;
 mod placeholders;
 pub mod postgres;
 pub mod postgres_connection;
+mod postgres_values;
 pub mod sqlite;
 mod sqlite_file;
 mod values;

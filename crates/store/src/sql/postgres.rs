@@ -6,13 +6,14 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use postgres::fallible_iterator::FallibleIterator;
-use postgres::types::{ToSql, Type};
+use postgres::types::Type;
 use postgres::{Client, SimpleQueryMessage, Statement};
 use sqlfleet_core::AgentId;
 
 use super::postgres_connection::{CHANNEL, PostgresLocation};
+use super::postgres_values::{Bound, arrays, borrowed, cells, scalar};
 use super::watchdog::Watchdog;
-use super::{Access, Cell, Change, Dialect, Flavor, Param, Row, VisitEach};
+use super::{Access, Change, Dialect, Flavor, Param, Row, VisitEach};
 use crate::transactions::Listener;
 use crate::{Result, StoreError, Topic};
 
@@ -39,8 +40,6 @@ pub struct Postgres {
     /// Numbers its operations. All tries of one have the same.
     sequence: i64,
 }
-
-type Bound<'a> = (Box<dyn ToSql + Sync + 'a>, Type);
 
 impl Postgres {
     pub fn open(location: &PostgresLocation, lease: Duration) -> Result<Self> {
@@ -79,24 +78,7 @@ impl Postgres {
     fn run(&mut self, sql: &str, values: &[Bound<'_>]) -> Result<u64> {
         let statement = self.prepare(sql, values)?;
         let _watch = self.watchdog.watch();
-        Ok(self.client()?.execute(&statement, &values.iter().map(|(value, _)| value.as_ref()).collect::<Vec<_>>())?)
-    }
-
-    fn query(&mut self, sql: &str, values: &[Bound<'_>], visit: &mut dyn FnMut(Row<'_>) -> Result<()>) -> Result<()> {
-        let statement = self.prepare(sql, values)?;
-        let watch = self.watchdog.watch();
-        let mut rows = self.client()?.query_raw(&statement, values.iter().map(|(value, _)| value.as_ref()))?;
-        drop(watch);
-        while let Some(row) = rows.next()? {
-            let cell = |column: usize| match *row.columns()[column].type_() {
-                Type::INT8 => row.try_get(column).map(|value: Option<i64>| value.map(Cell::Int)),
-                Type::INT4 => row.try_get(column).map(|value: Option<i32>| value.map(|value| Cell::Int(value.into()))),
-                _ => row.try_get(column).map(|value: Option<&str>| value.map(Cell::Text)),
-            };
-            let cells = (0..row.len()).map(|column| Ok(cell(column)?.unwrap_or(Cell::Null)));
-            visit(Row(cells.collect::<Result<Vec<_>>>()?.iter()))?;
-        }
-        Ok(())
+        Ok(self.client()?.execute(&statement, &borrowed(values))?)
     }
 }
 
@@ -194,7 +176,14 @@ impl Dialect for Postgres {
         params: &[Param<'_>],
         visit: &mut dyn FnMut(Row<'_>) -> Result<()>,
     ) -> Result<()> {
-        self.query(sql, &params.iter().map(scalar).collect::<Vec<_>>(), visit)
+        let values = Vec::from_iter(params.iter().map(scalar));
+        let (statement, watch) = (self.prepare(sql, &values)?, self.watchdog.watch());
+        let mut rows = self.client()?.query_raw(&statement, borrowed(&values))?;
+        drop(watch);
+        while let Some(row) = rows.next()? {
+            visit(Row(cells(&row)?.iter()))?;
+        }
+        Ok(())
     }
 
     fn insert(&mut self, table: &str, columns: &[&str], rows: &[Param<'_>], ending: &str) -> Result<()> {
@@ -214,7 +203,14 @@ impl Dialect for Postgres {
 
     fn query_each(&mut self, sql: &str, width: usize, rows: &[Param<'_>], visit: &mut VisitEach<'_>) -> Result<()> {
         let sql = format!("select given.number - 1, found.* from {}", for_each_given(sql, 1..=width));
-        self.query(&sql, &arrays(width, rows), &mut |mut row| visit(row.get()?, row))
+        let values = arrays(width, rows);
+        let (statement, _watch) = (self.prepare(&sql, &values)?, self.watchdog.watch());
+        // Taken one by one, each row would cost a turn of the client's runtime.
+        self.client()?.query(&statement, &borrowed(&values))?.iter().try_for_each(|row| {
+            let cells = cells(row)?;
+            let mut row = Row(cells.iter());
+            visit(row.get()?, row)
+        })
     }
 
     fn flavor(&self) -> Flavor {
@@ -269,31 +265,4 @@ fn for_each_given(query: &str, numbers: RangeInclusive<usize>) -> String {
     let (arrays, names) = (listed("$", numbers.clone()), listed("p", numbers));
     let query = query.replace('$', "given.p");
     format!("unnest({arrays}) with ordinality as given ({names}, number), lateral ({query} offset 0) as found")
-}
-
-fn int(param: &Param<'_>) -> Option<i64> {
-    if let Param::Int(value) = param { *value } else { None }
-}
-
-fn text<'a>(param: &'a Param<'_>) -> Option<&'a str> {
-    if let Param::Text(value) = param { value.as_deref() } else { None }
-}
-
-fn scalar<'a>(param: &'a Param<'_>) -> Bound<'a> {
-    match param {
-        Param::Int(_) => (Box::new(int(param)), Type::INT8),
-        Param::Text(_) => (Box::new(text(param)), Type::TEXT),
-    }
-}
-
-/// One array for each column.
-fn arrays<'a>(width: usize, rows: &'a [Param<'_>]) -> Vec<Bound<'a>> {
-    let array = |column: usize| -> Bound<'a> {
-        let values = rows[column..].iter().step_by(width);
-        match rows[column] {
-            Param::Int(_) => (Box::new(values.map(int).collect::<Vec<_>>()), Type::INT8_ARRAY),
-            Param::Text(_) => (Box::new(values.map(text).collect::<Vec<_>>()), Type::TEXT_ARRAY),
-        }
-    };
-    (0..width).map(array).collect()
 }
