@@ -76,7 +76,10 @@ fn work_through_queue() {
         let is_time = crew.queue.len() <= *CORES || crew.overdue > 0;
         let finished = if is_time { std::mem::take(&mut crew.finished) } else { Vec::new() };
         drop(crew);
-        finished.into_iter().for_each(|deliver| deliver());
+        if !finished.is_empty() {
+            // From here, each delivery would wake the async thread anew, and lose the core to it.
+            tokio::spawn(async { finished.into_iter().for_each(|deliver| deliver()) });
+        }
         let Some(read) = next else { return };
         result = Some(read());
     }

@@ -4,36 +4,35 @@
 //! that exchange goes into the next, so that batches grow with the load and nothing waits for a timer.
 
 mod billing;
+mod exchanges;
 mod hold;
 mod host;
 mod lane;
 mod sessions;
+mod slots;
 mod turns;
 
 use std::time::{Duration, Instant};
 
-use sqlfleet_core::failure::Cause;
 use sqlfleet_drivers::joined;
-use sqlfleet_store::{Claim, Exchange, Grant, StoreError};
+use sqlfleet_store::{Claim, Exchange, StoreError};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::sleep_until;
 
-use crate::attempt::{Assignment, Ended, attempt};
+use crate::attempt::{Assignment, Ended};
 use crate::collect::Collector;
 use crate::holds::Watchlist;
 use crate::{Service, Shutdown};
 use billing::Billing;
+use exchanges::Answered;
 use host::Host;
 pub use lane::Lane;
-use sessions::Seat;
+use slots::Slot;
 use turns::Turns;
 
 /// The longest that an outcome stays unrecorded.
 const FLUSH: Duration = Duration::from_millis(200);
-/// Claims taken ahead, shared among the servers. It bounds how long one exchange keeps other writers waiting.
-const MOST_AHEAD: usize = 4096;
-const MOST_AHEAD_IN_LANE: usize = 1024;
 /// A process that has died wakes nobody, so one that waits looks again after this.
 pub const LOOK_AGAIN: Duration = Duration::from_secs(1);
 
@@ -48,28 +47,11 @@ pub enum Order {
     Concurrency(usize),
 }
 
-/// Where a target is under way.
-struct Slot {
-    host: usize,
-    lane: i64,
-    /// The position of its step in the lane's flow.
-    stage: usize,
-    seat: Seat,
-}
-
 enum Event {
     Finished(Slot, Box<(Assignment, Ended)>),
     Closed { host: usize },
     Cleared { host: usize },
     Collected(Result<(), StoreError>),
-}
-
-struct Answered {
-    hosts: Vec<usize>,
-    sent: Instant,
-    had_outcomes: bool,
-    passed: Vec<(Slot, Claim)>,
-    grants: Result<Vec<Grant>, StoreError>,
 }
 
 pub struct Dispatcher {
@@ -220,12 +202,6 @@ impl Dispatcher {
         self.last_room + if self.turns.active.is_empty() { self.service.store.lease() } else { LOOK_AGAIN }
     }
 
-    fn flush_at(&self) -> Instant {
-        let has_news = !self.pending.outcomes.is_empty() || !self.pending.publishing.is_empty();
-        let flush = self.last_exchange + if has_news { FLUSH } else { self.service.store.lease() / 8 };
-        self.billing.next_reading().map_or(flush, |reading| reading.min(flush))
-    }
-
     fn next_alarm(&self, now: Instant) -> Instant {
         let lease = self.service.fleet.lease.end().map(|end| if end > now { end } else { now + FLUSH });
         let flush = self.exchange.is_empty().then(|| self.flush_at());
@@ -236,28 +212,6 @@ impl Dispatcher {
         self.turns.ring_alarms(Instant::now());
         if Instant::now() >= self.look_again_at() {
             self.hear_of_room();
-        }
-    }
-
-    fn start_attempts(&mut self, now: Instant) {
-        for &index in &self.turns.active {
-            let host = &mut self.turns.hosts[index];
-            for lane in &mut host.working {
-                lane.settle_without_running(now, &mut self.pending);
-                host.is_paused &= !lane.has_outcomes();
-                while host.sessions.has_room()
-                    && let Some((driver, assignment)) = lane.next_attempt(&self.service.fleet, host.keep_warm > 0, now)
-                {
-                    let (seat, evicted) = host.sessions.take(driver, &assignment.task);
-                    self.events.spawn(work(Slot { host: index, lane: lane.id, stage: 0, seat }, assignment, evicted));
-                }
-            }
-            while let Some(mut seat) = host.sessions.surplus() {
-                self.events.spawn(async move {
-                    seat.session.close().await;
-                    Event::Closed { host: index }
-                });
-            }
         }
     }
 
@@ -273,88 +227,4 @@ impl Dispatcher {
         }
         Ok(())
     }
-
-    fn finish(&mut self, slot: Slot, (Assignment { run, claim, .. }, ended): (Assignment, Ended)) {
-        let host = &mut self.turns.hosts[slot.host];
-        let lane = host.working_lane(slot.lane);
-        if lane.leads_on(slot.stage, &ended) {
-            let claim = lane.pass_on(claim, ended, &run, &mut self.pending);
-            return self.passing.push((Slot { stage: slot.stage + 1, ..slot }, claim));
-        }
-        host.sessions.give_back(slot.seat);
-        if ended.attempt.error.as_ref().is_some_and(|failure| failure.cause == Cause::ServerFull) {
-            host.sessions.shed_idle();
-        }
-        let idle = host.sessions.idle();
-        host.working_lane(slot.lane).finish(slot.stage, claim, ended, idle, &self.service.fleet, &mut self.pending);
-    }
-
-    fn go_on(&mut self, (slot, claim): (Slot, Claim)) {
-        let host = &mut self.turns.hosts[slot.host];
-        let keep_warm = host.keep_warm > 0;
-        match host.working_lane(slot.lane).go_on(slot.stage, claim, &self.service.fleet, keep_warm, &mut self.pending) {
-            Some(assignment) => drop(self.events.spawn(work(slot, assignment, None))),
-            None => host.sessions.give_back(slot.seat),
-        }
-    }
-
-    /// Deals the slots among the servers, and asks the job database for what each can use.
-    fn exchange_if_needed(&mut self, now: Instant) {
-        let (wishes, is_crowded) = self.turns.deal(self.concurrency, now);
-        let hosts = &mut self.turns.hosts;
-        let urgent = Vec::from_iter(wishes.iter().map(|&(index, wanted)| hosts[index].needs_exchange(wanted, now)));
-        if !urgent.contains(&true) && self.passing.is_empty() && now < self.flush_at() {
-            return;
-        }
-        let most_ahead = if is_crowded { 0 } else { MOST_AHEAD_IN_LANE.min(MOST_AHEAD / wishes.len().max(1)) };
-        let (hosts, mut exchange, mut asking) = (&mut self.turns.hosts, std::mem::take(&mut self.pending), Vec::new());
-        for ((index, wanted), is_urgent) in wishes.into_iter().zip(urgent) {
-            if is_urgent || hosts[index].has_outcomes() {
-                exchange.asks.push(hosts[index].ask(wanted, most_ahead, now));
-                asking.push(index);
-            }
-        }
-        self.last_exchange = now;
-        exchange.charges = self.billing.take_due(now);
-        let (service, had_outcomes) = (self.service.clone(), !exchange.outcomes.is_empty());
-        let passed = std::mem::take(&mut self.passing);
-        self.exchange.spawn_blocking(move || Answered {
-            passed,
-            hosts: asking,
-            sent: now,
-            had_outcomes,
-            grants: service.store.exchange(service.fleet.agent(), &exchange),
-        });
-    }
-
-    fn take_grants(
-        &mut self,
-        Answered { hosts, sent, had_outcomes, passed, grants }: Answered,
-    ) -> Result<(), StoreError> {
-        let (grants, now) = (grants?, Instant::now());
-        if had_outcomes {
-            sqlfleet_hooks::reach("recorded");
-        }
-        self.service.renewed(sent);
-        for (index, grant) in hosts.into_iter().zip(grants) {
-            if let Some((dead, driver)) = self.turns.hosts[index].receive(grant, self.last_room <= sent, now) {
-                self.events.spawn(async move {
-                    crate::fleet::end_sessions(driver.as_deref(), &dead).await;
-                    Event::Cleared { host: index }
-                });
-            }
-            self.turns.review(index, now);
-        }
-        passed.into_iter().for_each(|passed| self.go_on(passed));
-        Ok(())
-    }
-}
-
-/// `evicted` is a session of another login, which must be closed first.
-async fn work(mut slot: Slot, mut assignment: Assignment, evicted: Option<Seat>) -> Event {
-    if let Some(mut evicted) = evicted {
-        evicted.session.close().await;
-    }
-    let ended = attempt(&mut assignment, slot.seat.session.as_mut()).await;
-    Event::Finished(slot, Box::new((assignment, ended)))
 }
