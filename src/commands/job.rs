@@ -19,8 +19,8 @@ pub fn run(context: &Context, command: JobCommand) -> Outcome {
         JobCommand::Start { job, wait, version } => super::start::start(context, job.name, version, wait),
         JobCommand::Enable(job) => enable(context, job.name),
         JobCommand::Disable(job) => disable(context, job.name),
-        JobCommand::Mark { job, server, database, step, done, due: _ } => {
-            mark(context, MarkTarget { name: job.name, step, server, database, done })
+        JobCommand::Mark { job, server, database, step, done, due: _, unlisted } => {
+            mark(context, MarkTarget { name: job.name, step, server, database, done, unlisted })
         }
         JobCommand::Delete { job, force } => delete(context, job.name, force),
     }

@@ -49,7 +49,7 @@ pub fn show(context: &Context, reference: &str, only_failed: bool) -> Outcome {
 }
 
 pub fn summarise(backend: &Backend<'_>, execution: &Execution) -> Result<(), Error> {
-    let about = format!("{}, started {:.0} by {}, ", execution.lifecycle, execution.create_time, execution.started_by);
+    let about = format!("{}, created {:.0} by {}, ", execution.lifecycle, execution.create_time, execution.started_by);
     Ok(report::execution(backend, execution, &about)?)
 }
 

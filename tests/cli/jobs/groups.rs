@@ -84,6 +84,7 @@ fn a_group_spans_engines_and_serves_ad_hoc_runs() {
     );
     user.run(&["doctor", "tenants"]).ok();
     user.run(&["exec", "tenant", "-c", MARK]).exits(2).says("neither a target group nor a file");
+    User::new().run(&["targets", "tenants"]).exits(2).says("neither a target group nor a file");
 }
 
 #[test]

@@ -73,6 +73,9 @@ fn a_partial_target_is_not_repeated_and_keeps_the_waves_stopped() {
         user.run_job("fix").exits(1).says("an earlier execution left stopped the rollout").says("sqlfleet job mark");
         assert_eq!(tenants.marks(), ["1", "", ""]);
 
+        user.run(&["job", "mark", "fix", "main", "mistyped", "--done"]).exits(2).says("not among the step's targets");
+        user.run(&["job", "mark", "fix", "main", "to-come", "--done", "--unlisted"]).ok();
+        user.run(&["job", "mark", "fix", "main", "to-come", "--due"]).ok();
         user.run(&["job", "mark", "fix", "main", &tenants.names[0], "--done"]).ok();
         user.run_job("fix").ok();
         // The first execution never reached two of them, but another has since.

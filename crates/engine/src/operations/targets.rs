@@ -61,15 +61,15 @@ impl Call<'_> {
         let saved: HashMap<String, &String> = registry.target_groups.keys().map(|name| (folded(name), name)).collect();
         let (mut urls, mut groups) = (Vec::new(), Vec::new());
         for text in targets {
-            let is_file = || self.hosted.is_none() && Path::new(text).is_file();
+            let is_local = |is: fn(&Path) -> bool| self.hosted.is_none() && is(Path::new(text));
             match saved.get(&folded(text)) {
-                Some(_) if is_file() => {
+                Some(_) if is_local(Path::is_file) => {
                     return Err(Problem::invalid(format!(
                         "{text} is both a target group and a file; write ./{text} for the file"
                     )));
                 }
                 Some(&group) => groups.extend((!groups.contains(group)).then(|| group.clone())),
-                None if !saved.is_empty() && !text.contains(['/', ':', '*', '.', '=']) && !is_file() => {
+                None if !text.contains(['/', ':', '*', '.', '=']) && !is_local(Path::exists) => {
                     let why = "is neither a target group nor a file; `sqlfleet export` shows the groups";
                     return Err(Problem::invalid(format_args!("{text} {why}")));
                 }
