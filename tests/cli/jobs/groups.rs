@@ -149,6 +149,8 @@ fn schemas_are_targets() {
     let seen = |schema| tenants.sql(0, &format!("select * from {schema}.marks")).join(",");
     assert_eq!(["t_a", "\"t_B/c\"", "t_spared", "other", "public"].map(seen), ["t_a", "t_B/c", "", "", ""]);
     assert_eq!(user.targets()[1]["database"], format!("{}/t_a", tenants.names[0]));
+    user.run(&["targets", "tenants", "--exclude", &format!("{}/t_a", tenants.names[0])]).ok().says("1 target on");
+    user.run(&["targets", "tenants", "--exclude", "elsewhere/t_a"]).ok().says("2 targets on");
 }
 
 #[test]

@@ -125,6 +125,16 @@ fn a_query_cannot_undo_its_guard() {
     let (user, tenants) = set_up(1);
     for script in [
         "select set_config('transaction_read_only', 'off', true); insert into marks values (1)",
+        "select set_config('transaction_read_only', null, true); insert into marks values (1)",
+        "do $$ begin reset transaction_read_only; insert into marks values (1); end $$",
+    ] {
+        user.query(&tenants.all, script).exits(2).says("read-only");
+    }
+    assert_eq!(
+        user.query(&tenants.all, "select current_setting('transaction_read_only')").ok().out.matches(",on").count(),
+        1
+    );
+    for script in [
         "do $$ begin commit; insert into marks values (1); end $$",
         "with added as (insert into marks values (1) returning n) select * from added",
     ] {

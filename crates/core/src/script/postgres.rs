@@ -146,7 +146,11 @@ fn undoes_read_only(builder: &Builder<'_>, kind: Kind) -> bool {
         Kind::Inert if first.is_any(&["set", "reset", "begin", "start"]) => {
             builder.find(&["read", "write"]).is_some() || builder.head.iter().any(names_the_guard)
         }
-        _ => false,
+        // The server refuses to set it to off in mid-transaction, but lets it be reset.
+        _ => {
+            let text = builder.statement_text().to_ascii_lowercase();
+            text.contains("transaction_read_only") && (text.contains("set_config") || text.contains("reset"))
+        }
     }
 }
 

@@ -1,8 +1,9 @@
 //! Which databases the excludes take out. A database excluded under one name is excluded under all.
 
 use std::collections::{HashMap, HashSet};
+use std::path::Path;
 
-use sqlfleet_core::target::{Address, Exclude};
+use sqlfleet_core::target::{Address, Exclude, Place};
 use sqlfleet_drivers::sqlite;
 use sqlfleet_store::PlannedServer;
 
@@ -41,7 +42,10 @@ impl<'a> Excludes<'a> {
                     Vec::from_iter(candidates.iter().filter(|it| names(it).any(|name| rule.databases.matches(name))))
                 }
             };
-            matched.retain(|it| identities.as_ref().is_none_or(|own| own.contains(&servers[it.server].identity)));
+            matched.retain(|it| {
+                let PlannedServer { place, identity, .. } = &servers[it.server];
+                identities.as_ref().is_none_or(|own| own.contains(identity)) || names_schemas_of(rule, place)
+            });
             let named = (addresses.iter().flatten())
                 .filter_map(|address| ids.get(&fleet.identify(address, rule.databases.as_name()?)).copied());
             let matched = Vec::from_iter(matched.into_iter().map(|candidate| &candidate.id).chain(named));
@@ -60,6 +64,12 @@ impl<'a> Excludes<'a> {
     pub fn idle(self) -> Vec<Exclude> {
         self.idle
     }
+}
+
+/// A schema's name as a target, `database/schema`, reads like a file's path.
+fn names_schemas_of(rule: &Exclude, place: &Place) -> bool {
+    let (Some(Address::Folder(folder)), Some(database)) = (&rule.server, &place.schemas_of) else { return false };
+    Path::new(folder).ends_with(database)
 }
 
 fn addresses(fleet: &Fleet, server: &Address) -> Vec<Address> {
