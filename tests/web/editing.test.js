@@ -125,3 +125,22 @@ test("an edit keeps what the form does not show, and overwrites nobody unseen", 
   await heading(page, "rich");
   assert.deepEqual(site.exported().jobs.rich, { ...expected, description: "mine" });
 });
+
+test("a group of thousands of rules shows some, finds the others, and saves them all", async (t) => {
+  const include = Array.from({ length: 3000 }, (_, at) => ({ server: "main", database: `t${at}.db` }));
+  const site = await Site.withFleet(t, ["a.db"], { target_groups: { many: { include } } });
+  const page = await site.signedIn("editor", "groups/many/edit");
+  const rules = card(page, "Include");
+  await sees(rules, "Showing 50 of 3,000 rules");
+  await field(rules, "Find a rule").fill("T2999");
+  await sees(rules, "Showing 1 of 3,000 rules");
+  await field(rules, "Database").fill("");
+  await field(rules, "Find a rule").fill("t1234");
+  await press(rules, "Remove this rule");
+  await press(page, "Review and save");
+  await marked(rules, "Database");
+  await field(rules, "Database").fill("a.db");
+  await save(page, "many");
+  const wanted = include.with(2999, { server: "main", database: "a.db" }).toSpliced(1234, 1);
+  assert.deepEqual(site.exported().target_groups.many.include, wanted);
+});

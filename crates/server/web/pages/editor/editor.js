@@ -127,9 +127,14 @@ function nameInput(form) {
 /** @param {Draft} draft */
 function yamlInput(draft) {
   const wrong = new Set(draft.errors.map((error) => error.line));
-  const numbers = (draft.yaml ?? "")
-    .split("\n")
-    .map((_, at) => h("div", { class: wrong.has(at + 1) && "bad" }, at + 1));
+  const count = (draft.yaml ?? "").split("\n").length;
+  /** Lines that follow each other share an element, as there may be 100,000. @type {number[][]} */
+  const runs = [];
+  for (let line = 1; line <= count; line++) {
+    if (line === 1 || wrong.has(line) || wrong.has(line - 1)) runs.push([]);
+    runs[runs.length - 1].push(line);
+  }
+  const numbers = runs.map((run) => h("div", { class: wrong.has(run[0]) && "bad" }, run.join("\n")));
   /** @param {FieldEvent} event */
   const oninput = (event) => {
     Object.assign(draft, { yaml: event.currentTarget.value, isTouched: true });
@@ -142,7 +147,7 @@ function yamlInput(draft) {
     h("textarea", {
       "aria-label": "Definition",
       "aria-invalid": draft.errors.some((it) => it.line) && "true",
-      rows: numbers.length + 1,
+      rows: count + 1,
       wrap: "off",
       spellcheck: "false",
       value: draft.yaml,

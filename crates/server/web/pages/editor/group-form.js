@@ -1,6 +1,8 @@
 import { h } from "../../lib/dom.js";
+import { counted } from "../../lib/format.js";
 import { redraw } from "../../lib/router.js";
-import { button, card, iconButton } from "../../parts/basics.js";
+import { button, card, iconButton, searchBox } from "../../parts/basics.js";
+import { Excerpt } from "./excerpt.js";
 
 /** @typedef {import("./form.js").Form} Form */
 
@@ -23,37 +25,46 @@ export function groupForm(form, fleet, nameField) {
     { id: "servers" },
     Object.keys(fleet.servers ?? {}).map((value) => h("option", { value })),
   );
-  /** @param {string} key @param {string} title @param {string} about */
-  const rules = (key, title, about) => {
-    const members = form.draft.list([key]);
-    const add = button("Add a rule", () => form.draft.setList([key], [...members, { server: "" }]), { icon: "plus" });
-    return card(
-      title,
-      { about, actions: add },
-      members.length > 0 &&
-        h(
-          "ul.items",
-          {},
-          members.map((_, at) => {
-            const remove = () => {
-              form.draft.setList([key], members.toSpliced(at, 1));
-              redraw();
-            };
-            return h(
-              "li.rule",
-              {},
-              h("div.item-text", {}, memberFields(form, [key, at]), form.rest([key, at])),
-              iconButton("close", "Remove this rule", remove),
-            );
-          }),
-        ),
-    );
-  };
   return [
     card("Target group", {}, h("div.padded.fields", {}, nameField, servers)),
-    rules("include", "Include", "A database that two rules reach runs once."),
-    rules("exclude", "Exclude", "An exclude always beats an include."),
+    rules(form, "include", "Include", "A database that two rules reach runs once."),
+    rules(form, "exclude", "Exclude", "An exclude always beats an include."),
   ];
+}
+
+/** @param {Form} form @param {string} key @param {string} title @param {string} about */
+function rules(form, key, title, about) {
+  const { draft } = form;
+  const members = draft.list([key]);
+  const excerpt = draft.excerpts.get(key) ?? new Excerpt(members);
+  draft.excerpts.set(key, excerpt);
+  const wrong = draft.errors.flatMap(({ path }) => (path?.[0] === key ? [Number(path[1])] : []));
+  const positions = excerpt.positions(members, wrong);
+  /** @param {string} sought */
+  const find = (sought) => {
+    draft.excerpts.set(key, new Excerpt(draft.list([key]), sought));
+    redraw();
+  };
+  /** @param {number} at */
+  const rule = (at) => {
+    const remove = () => {
+      draft.setList([key], members.toSpliced(at, 1));
+      redraw();
+    };
+    return h(
+      "li.rule",
+      {},
+      h("div.item-text", {}, memberFields(form, [key, at]), form.rest([key, at])),
+      iconButton("close", "Remove this rule", remove),
+    );
+  };
+  const isLong = excerpt.sought !== "" || positions.length < members.length;
+  const actions = [
+    isLong && searchBox("Find a rule", excerpt.sought, find),
+    button("Add a rule", () => draft.setList([key], [...members, { server: "" }]), { icon: "plus" }),
+  ];
+  const share = isLong ? ` Showing ${positions.length} of ${counted(members.length, "rule")}.` : "";
+  return card(title, { about: about + share, actions }, positions.length > 0 && h("ul.items", {}, positions.map(rule)));
 }
 
 /** @param {Form} form @param {JsonPath} path */
