@@ -15,6 +15,7 @@ import { waitsCard } from "./execution/waits.js";
 import { noGroups } from "./groups.js";
 
 const SHOWN_ROWS = 200;
+const SHOWN_CELLS = 10_000;
 
 /** It outlives a look at another page. The SQL stays out of the address, as it may hold what is private. */
 const form = { sql: "", workspace: "", group_identical: false, error: "" };
@@ -187,7 +188,9 @@ async function loadAnswer(execution) {
 }
 
 /** @param {string} id @param {RowsPreview} result @param {Child} about */
-function rowsCard(id, { rows, groups, columns, first_rows, with_more_results, with_missing_columns }, about) {
+function rowsCard(id, result, about) {
+  const { rows, groups, columns, with_more_results, with_missing_columns } = result;
+  const first_rows = result.first_rows.slice(0, Math.ceil(SHOWN_CELLS / columns.length));
   if (!rows && groups.length) return card("Rows", { about }, empty("check", "No drift", "Every answer is the same."));
   if (!rows) return card("Rows", { about }, empty("search", "No rows", "No target returned any."));
   /** @param {string} label @param {string} format */

@@ -20,8 +20,8 @@ export class Draft {
   isTouched = false;
   /** What another choice took out, for when the first is chosen again. @type {Map<string, Json | undefined>} */
   aside = new Map();
-  /** By the key of their list. @type {Map<string, import("./excerpt.js").Excerpt>} */
-  excerpts = new Map();
+  /** By the key of their list. @type {Map<string, import("./shown-items.js").ShownItems>} */
+  shownItems = new Map();
 
   /** @param {Section} section @param {{ name: string, fingerprint: string | null, json: JsonMap }} saved */
   constructor(section, { name, fingerprint, json }) {
@@ -107,7 +107,7 @@ export class Draft {
   async editAsForm() {
     /** @type {Converted} */
     const { json } = await post("fleet/convert", { text: this.yaml });
-    if (isMap(json)) Object.assign(this, { json, yaml: null, errors: [], aside: new Map(), excerpts: new Map() });
+    if (isMap(json)) Object.assign(this, { json, yaml: null, errors: [], aside: new Map(), shownItems: new Map() });
     else this.errors = [{ path: null, line: 1, message: "it takes `key: value` lines" }];
   }
 }

@@ -2,7 +2,7 @@ import { h } from "../../lib/dom.js";
 import { counted } from "../../lib/format.js";
 import { redraw } from "../../lib/router.js";
 import { button, card, iconButton, searchBox } from "../../parts/basics.js";
-import { Excerpt } from "./excerpt.js";
+import { ShownItems } from "./shown-items.js";
 
 /** @typedef {import("./form.js").Form} Form */
 
@@ -36,13 +36,13 @@ export function groupForm(form, fleet, nameField) {
 function rules(form, key, title, about) {
   const { draft } = form;
   const members = draft.list([key]);
-  const excerpt = draft.excerpts.get(key) ?? new Excerpt(members);
-  draft.excerpts.set(key, excerpt);
+  const shown = draft.shownItems.get(key) ?? new ShownItems(members);
+  draft.shownItems.set(key, shown);
   const wrong = draft.errors.flatMap(({ path }) => (path?.[0] === key ? [Number(path[1])] : []));
-  const positions = excerpt.positions(members, wrong);
+  const positions = shown.positions(members, wrong);
   /** @param {string} sought */
   const find = (sought) => {
-    draft.excerpts.set(key, new Excerpt(draft.list([key]), sought));
+    draft.shownItems.set(key, new ShownItems(draft.list([key]), sought));
     redraw();
   };
   /** @param {number} at */
@@ -58,9 +58,9 @@ function rules(form, key, title, about) {
       iconButton("close", "Remove this rule", remove),
     );
   };
-  const isLong = excerpt.sought !== "" || positions.length < members.length;
+  const isLong = shown.sought !== "" || positions.length < members.length;
   const actions = [
-    isLong && searchBox("Find a rule", excerpt.sought, find),
+    isLong && searchBox("Find a rule", shown.sought, find),
     button("Add a rule", () => draft.setList([key], [...members, { server: "" }]), { icon: "plus" }),
   ];
   const share = isLong ? ` Showing ${positions.length} of ${counted(members.length, "rule")}.` : "";

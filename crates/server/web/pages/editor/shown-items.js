@@ -2,7 +2,7 @@
 
 const MOST_ITEMS = 50;
 
-export class Excerpt {
+export class ShownItems {
   /** @param {Json[]} items @param {string} sought */
   constructor(items, sought = "") {
     this.sought = sought;
