@@ -18,10 +18,6 @@ mod whole_file;
 
 use std::process::ExitCode;
 
-/// It also takes the place of SQLite's `malloc`. Opening a file, like recording a target, is many small allocations.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 /// SQLite counts its memory under one lock, at which the targets would wait for each other.
 #[allow(unsafe_code)]
 fn turn_off_sqlite_memory_statistics() {

@@ -16,10 +16,6 @@ use sqlfleet_drivers::output::Output;
 use sqlfleet_drivers::{Contact, Driver, Inspection, Listed, Report, Session, Task};
 use sqlfleet_engine::{JobDatabase, Service, Shutdown};
 
-/// The same as the command's.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 const LEASE: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Copy)]
