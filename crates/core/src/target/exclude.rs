@@ -30,10 +30,6 @@ impl Exclude {
         let stem = database.rsplit_once('.').filter(|_| is_file).map(|(stem, _)| stem);
         stem.into_iter().chain([database])
     }
-
-    pub fn matches_name(&self, database: &str, is_file: bool) -> bool {
-        Self::spellings(database, is_file).any(|name| self.databases.matches(name))
-    }
 }
 
 impl fmt::Display for Exclude {

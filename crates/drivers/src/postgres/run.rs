@@ -1,7 +1,5 @@
 //! Runs a script on one database, as psql would with `ON_ERROR_STOP`.
 
-use std::borrow::Cow;
-
 use postgres_protocol::message::backend::Message;
 use postgres_protocol::message::frontend;
 use sqlfleet_core::failure::{Cause, Failure};
@@ -97,11 +95,11 @@ impl Runner<'_> {
         self.check_server_reads_it_as_we_did(&rendered).await?;
         self.recorder.effects.sending(statement.kind);
         let lead = std::mem::take(&mut self.lead);
-        self.connection.send(&if lead.is_empty() {
-            Cow::from(&*rendered.sql)
+        if lead.is_empty() {
+            self.connection.send(&rendered.sql)?;
         } else {
-            Cow::from(lead.clone() + &rendered.sql)
-        })?;
+            self.connection.send(&format!("{lead}{}", rendered.sql))?;
+        }
         match self.afterwards {
             Afterwards::Reset if self.is_last_word(statement, &rendered) => {
                 self.connection.send_reset(self.task.work.read_only)?
